@@ -1,0 +1,107 @@
+"""Many worlds of a task on one back end, with automatic resets, as pure functions."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, get_args
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from rss_jax.errors import InputError, unknown
+from rss_jax.kernels import lane_map
+from rss_jax.tasks.registry import Backend
+from rss_jax.tasks.tally import Tally
+from rss_jax.tasks.task import Outcome, State, Task
+
+
+class Observation(NamedTuple):
+    actor: Array  # [worlds, size]
+    privileged: Array  # [worlds, size]: what the critic sees besides
+
+
+class Transition(NamedTuple):
+    """One step of every world. All but `observation` describe the state that was reached, before any reset."""
+
+    observation: Observation  # to act on next: after a reset, that of the new episode
+    final_observation: Observation
+    g: Array
+    l: Array | None
+    reward: Array
+    outcome: Outcome
+    tally: Array  # [worlds, columns]; see `Tally`
+
+
+def resolve_backend(backend: str) -> str:
+    on_cpu = jax.default_backend() == "cpu"
+    if backend not in get_args(Backend):
+        raise unknown("back end", backend, get_args(Backend))
+    if backend == "lanes" and not on_cpu:
+        raise InputError("The lanes back end runs on a CPU. Use the xla back end, or set JAX_PLATFORMS=cpu.")
+    return backend if backend != "auto" else "lanes" if on_cpu else "xla"
+
+
+class Batch:
+    """The number of worlds is that of the keys given to `reset`, and changing it compiles no new kernel."""
+
+    def __init__(self, task: Task, backend: str = "auto") -> None:
+        self.task, self.backend, self.tally = task, resolve_backend(backend), Tally(task)
+        self._map: Callable[..., Any] = lane_map if resolve_backend("auto") == "lanes" and backend != "xla" else jax.vmap
+        self._reset = self._map(self._start, (0, None))
+        self._step = self._judged_step() if backend == "mujoco" else self._map(self._whole_step, (0, 0, 0, 0, None))
+
+    def reset(self, keys: Array, level: ArrayLike = 1.0) -> tuple[State, Observation]:
+        return self._reset(jax.random.key_data(keys), jnp.float32(level))
+
+    def step(
+        self, state: State, action: Array, disturbance: Array | None = None, force: Array | None = None,
+        progress: ArrayLike = 1.0,
+    ) -> tuple[State, Transition]:  # fmt: skip
+        """As `Task.step` with a leading axis of worlds. `progress` is the share of training done, for curricula."""
+        return self._step(state, action, disturbance, force, jnp.float32(progress))
+
+    def _observe(self, state: State) -> Observation:
+        return Observation(self.task.observe(state), self.task.observe_privileged(state))
+
+    def _start(self, key: Array, level: Array) -> tuple[State, Observation]:
+        state = self.task.reset(key, level)
+        return state, self._observe(state)
+
+    def _whole_step(self, state: State, *inputs: Any) -> tuple[State, Transition]:
+        *controls, progress = inputs
+        return self._finish(self.task.step(state, *controls), progress)
+
+    def _finish(self, state: State, progress: Array) -> tuple[State, Transition]:
+        task = self.task
+        outcome, final, reward = task.outcome(state), self._observe(state), task.reward(state)
+
+        def respawn() -> tuple[State, Observation]:
+            fresh = task.respawn(state, progress)
+            return fresh, self._observe(fresh)
+
+        following, observation = jax.lax.cond(outcome.done, respawn, lambda: (state, final))
+        row = self.tally.row(state, outcome, reward)
+        return following, Transition(observation, final, *task.margins(state), reward, outcome, row)
+
+    def _judged_step(self) -> Callable[..., tuple[State, Transition]]:
+        """The same task logic, on either side of C MuJoCo."""
+        from rss_jax.tasks.physics.judge import Judge
+
+        task, system = self.task, self.task.mujoco_system
+        judge = Judge(system.judge_model)
+        before = self._map(lambda *inputs: system.actuate(*task.depart(*inputs)))
+        after = self._map(lambda state, world, progress: self._finish(task.arrive(state, world), progress), (0, 0, None))
+
+        def step(state: State, *inputs: Any) -> tuple[State, Transition]:
+            *controls, progress = inputs
+            world, drive = before(state, *controls)
+            return after(state, world._replace(sim=judge.step(world.sim, drive)), progress)
+
+        return step
+
+    @functools.cached_property
+    def bytes_per_world(self) -> int:
+        """An upper estimate of the working memory of one step."""
+        stored = sum(x.size for x in jax.tree.leaves(self.task.state_shape)) + 2 * sum(self.task.term_sizes.values())
+        return 4 * stored * {"lanes": 4, "mujoco": 16, "xla": 64}[self.backend]

@@ -1,0 +1,109 @@
+"""The Go2's tasks on flat ground."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rss_jax.kernels.geometry import box_reach
+from rss_jax.tasks.go2.commands import is_moving
+from rss_jax.tasks.go2.system import CommandedGo2, Go2
+from rss_jax.tasks.go2.view import View
+from rss_jax.tasks.go2.walking import FAILURE_REWARD, trot_match, walking_reward
+from rss_jax.tasks.margins import above, all_of, below, compose, inside_ball, tilt_within
+from rss_jax.tasks.registry import TaskSpec
+from rss_jax.tasks.task import State
+
+Metrics = dict[str, tuple[Array, Array]]
+
+_TRUNK = np.float32([0.18, 0.045, 0.05])  # half extents of the box whose corners must stay up
+_ONE_SECOND = round(1 / Go2.period)
+
+
+def on_its_feet(view: View) -> Array:
+    """Nothing but the feet touches the floor, and the robot has not tipped over."""
+    return all_of(above(view.clearance, 0.0, scale=0.05), tilt_within(view.uprightness, degrees=70))
+
+
+def _trunk_off_floor(view: View) -> Array:
+    return above(view.height - box_reach(_TRUNK, view.gravity), 0.10, scale=0.1)
+
+
+def standing(view: View) -> Array:
+    return all_of(on_its_feet(view), _trunk_off_floor(view))
+
+
+def still_stance(view: View) -> Array:
+    # The scales keep l sloped, and above its clip, over the speeds that a push causes.
+    return all_of(
+        _trunk_off_floor(view),
+        below(view.height + box_reach(_TRUNK, view.gravity), 0.40, scale=0.1),
+        below(jnp.abs(view.velocity), 0.2, scale=0.5),
+        below(jnp.abs(view.angular_velocity), 0.174, scale=1.0),
+    )
+
+
+def walking_tall(view: View) -> Array:
+    return all_of(on_its_feet(view), above(view.height, 0.18, scale=0.15), above(view.uprightness, 0.64, scale=0.36))
+
+
+def at_speed(view: View) -> Array:
+    return inside_ball(view.velocity[:2], view.command[:2], 0.5, scale=1.0)
+
+
+def _settled(state: State) -> Array:
+    return state.steps > 2 * _ONE_SECOND
+
+
+def _stabilize_metrics(state: State, view: View) -> Metrics:
+    """A push is recovered from if the robot is in its stance one second later, and has not failed on the way."""
+    since, in_stance = view.world.since_push, (still_stance(view) >= 0) & ~state.failed
+    verdict_due = (since == _ONE_SECOND) | (state.failed & (since > 0) & (since < _ONE_SECOND))
+    return {"recovery_rate": (in_stance, verdict_due), "in_target_share": (in_stance, _settled(state))}
+
+
+def _gait_metrics(state: State, view: View) -> Metrics:
+    walking = _settled(state) & is_moving(view.command)
+    return {
+        "velocity_error": (jnp.linalg.norm(view.velocity[:2] - view.command[:2]), _settled(state)),
+        "trot_share": (trot_match(view), walking),
+    }
+
+
+def _locomote_metrics(state: State, view: View) -> Metrics:
+    return _gait_metrics(state, view) | {"in_target_share": (at_speed(view) >= 0, _settled(state))}
+
+
+SPECS = {
+    task.task_id: task
+    for task in (
+        TaskSpec(
+            "go2_stabilize",
+            Go2,
+            compose(standing, still_stance),
+            "Come to a still stance after each push, and never fall.",
+            supports_adversary=True,
+            metrics_fn=_stabilize_metrics,
+            recipe={"problem": "reach-stay"},
+        ),
+        TaskSpec(
+            "go2_locomote",
+            CommandedGo2,
+            compose(walking_tall, at_speed),
+            "Keep within 0.5 m/s of 1 m/s forwards under pushes, and never fall.",
+            kwargs={"command": (1.0, 0.0, 0.0)},
+            supports_adversary=True,
+            metrics_fn=_locomote_metrics,
+            recipe={"problem": "reach-stay"},
+        ),
+        TaskSpec(
+            "go2_walker_flat",
+            CommandedGo2,
+            compose(on_its_feet),
+            "Trot at the commanded velocity, blind: the nominal controller for a shield to wrap.",
+            reward_fn=walking_reward,
+            failure_reward=FAILURE_REWARD,
+            metrics_fn=_gait_metrics,
+            curriculum=lambda _, progress: jnp.minimum(progress / 0.4, 1.0),
+        ),
+    )
+}
