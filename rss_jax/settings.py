@@ -1,5 +1,6 @@
 """Settings as people type them, checked against the annotations of whatever takes them."""
 
+import dataclasses
 import inspect
 import math
 import typing
@@ -18,6 +19,11 @@ Seed = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 NonNegative = Annotated[float, msgspec.Meta(ge=0)]
 Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
+
+
+def described(default: Any, description: str) -> Any:
+    """A dataclass field, with the line that `--help` and the manual show for it."""
+    return dataclasses.field(default=default, metadata={"help": description})
 
 
 def _is_finite(value: Any) -> bool:

@@ -2,7 +2,8 @@
 
 PRODUCT_COLUMNS = 8  # sums that `@product` keeps in registers
 
-ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512"'  # or LLVM splits the vectors
+# Without the widths LLVM splits each vector in two. Without the alignment each spill straddles two cache lines.
+ATTRIBUTES = 'nounwind alignstack(64) "stackrealign" "prefer-vector-width"="512" "min-legal-vector-width"="512"'
 
 
 def lane_numbers(width: int) -> str:

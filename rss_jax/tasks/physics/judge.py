@@ -46,11 +46,10 @@ class Judge:
             field[:] = values
         sensors, warnings = batch.bind("sensordata"), np.array(batch.warning)
         fault = np.array(sim.fault)
-        with _silenced_warnings():
-            for ctrl in drive.ctrl.swapaxes(0, 1):
-                batch.bind("ctrl")[:] = ctrl
-                batch.step()
-                fault |= (np.linalg.norm(sensors[:, self._forces], axis=-1) > MAX_CONTACT_FORCE).any(1)
+        for ctrl in drive.ctrl.swapaxes(0, 1):
+            batch.bind("ctrl")[:] = ctrl
+            batch.step()
+            fault |= (np.linalg.norm(sensors[:, self._forces], axis=-1) > MAX_CONTACT_FORCE).any(1)
         # After a bad state C resets to the default pose, which looks safe. Full contact buffers also only warn.
         fault |= (batch.warning != warnings).reshape(len(fault), -1).any(1)
         return Sim(*(field.astype(np.float32) for field in state), fault)  # type: ignore[arg-type, call-arg]
