@@ -49,7 +49,7 @@ def write_arrays(path: pathlib.Path, kind: str, header: Mapping[str, Any], tree:
 def read_arrays(path: pathlib.Path, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The header, and each array by its path in the tree."""
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             arrays = dict(archive)
         header = json.loads(str(arrays.pop(_HEADER)))
         found, version = header["kind"], int(header["version"])

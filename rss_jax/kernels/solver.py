@@ -34,7 +34,7 @@ class _Search(NamedTuple):
     too_short: Array
     too_long: Array
     found: Array
-    count: Array
+    tries: Array
 
 
 def solve_positive_definite(matrix: Array, vector: Array) -> Array:
@@ -62,10 +62,10 @@ def _step_length(rows: Constraints, raw: Array, along: Array, slope: Array, curv
         fallback = jnp.minimum((too_short + too_long) / 2, 2 * search.length)
         guess = jnp.where((newton > too_short) & (newton < too_long), newton, fallback)
         found = jnp.abs(total_slope) <= tolerance
-        return _Search(jnp.where(found, search.length, guess), too_short, too_long, found, search.count + 1)
+        return _Search(jnp.where(found, search.length, guess), too_short, too_long, found, search.tries + 1)
 
     start = _Search(jnp.float32(1), jnp.float32(0), jnp.float32(jnp.inf), skip, jnp.int32(0))
-    return jax.lax.while_loop(lambda s: ~s.found & (s.count < MAX_ITERATIONS), refine, start).length
+    return jax.lax.while_loop(lambda s: ~s.found & (s.tries < MAX_ITERATIONS), refine, start).length
 
 
 def solve(mass: Array, smooth_force: Array, rows: Constraints, guess: Array) -> Array:

@@ -31,7 +31,9 @@ def evaluate(policy: Policy, env: TensorEnv) -> Scores:
     def play(carry: tuple, policy: Policy, mix: tuple[float, float], until: Array) -> tuple:
         def step(carry: tuple) -> tuple:
             state, observation, playing, tally, count = carry
-            noise = jax.random.uniform(jax.random.fold_in(action_key, count), (episodes, env.task.action_size), minval=-1)
+            noise = jax.random.uniform(
+                jax.random.fold_in(action_key, count), (episodes, env.task.action_size), minval=-1
+            )
             state, reached = batch.step(state, mix[0] * policy(observation) + mix[1] * noise)
             tally += jnp.where(playing[:, None], reached.tally, 0.0)
             return state, reached.observation.actor, playing & ~reached.outcome.done, tally, count + 1

@@ -55,7 +55,12 @@ class PPO:
         self.num_timesteps = self._frozen_until = self._samples_drawn = 0
         task, s = env.task, self.settings
         networks = Networks(
-            env.observation_size, sum(task.term_sizes.values()), task.action_size, s.net, s.critic_net or s.net, s.activation
+            env.observation_size,
+            sum(task.term_sizes.values()),
+            task.action_size,
+            s.net,
+            s.critic_net or s.net,
+            s.activation,
         )
         self._info = PolicyInfo(networks, str(s.problem), layout(task))
         self._require_memory(networks)
@@ -63,7 +68,9 @@ class PPO:
 
     @classmethod
     def _resolve(cls, task: Task, given: dict[str, Any]) -> PPOSettings:
-        recipe = {name: value for name, value in canonical(task.spec.recipe).items() if name in annotations(PPOSettings)}
+        recipe = {
+            name: value for name, value in canonical(task.spec.recipe).items() if name in annotations(PPOSettings)
+        }
         if recipe.get("problem") not in cls.problems:
             recipe.pop("problem", None)
         settings = build(PPOSettings, recipe | given, "setting of PPO")
@@ -81,8 +88,12 @@ class PPO:
     def _require_memory(self, networks: Networks) -> None:
         s, worlds = self.settings, self.env.num_envs
         rollout = 4 * s.n_steps * (3 * networks.critic_inputs + 2 * networks.actions + 16)
-        activations = 16 * sum(networks.actor_layers + networks.critic_layers) * max(1, min(s.batch_size / worlds, s.n_steps))
-        require_memory(worlds, self.env.batch.bytes_per_world + rollout + int(activations), f"worlds of {s.n_steps} steps")
+        activations = (
+            16 * sum(networks.actor_layers + networks.critic_layers) * max(1, min(s.batch_size / worlds, s.n_steps))
+        )
+        require_memory(
+            worlds, self.env.batch.bytes_per_world + rollout + int(activations), f"worlds of {s.n_steps} steps"
+        )
 
     def _new_state(self, key: Array) -> ppo.TrainState:
         player_key, worlds_key, key = jax.random.split(key, 3)
@@ -103,7 +114,9 @@ class PPO:
         Yields each iteration's statistics. The model is consistent, and can be saved, whenever it has yielded.
         """
         while self.num_timesteps < total_timesteps:
-            hyper = Hyper.at(self.settings, self.num_timesteps / total_timesteps, self.num_timesteps < self._frozen_until)
+            hyper = Hyper.at(
+                self.settings, self.num_timesteps / total_timesteps, self.num_timesteps < self._frozen_until
+            )
             state, log, tally = jax.block_until_ready(self._iterate(self.state, hyper))
             self.state, self.num_timesteps = state, self.num_timesteps + self.settings.n_steps * self.env.num_envs
             yield {
@@ -132,11 +145,15 @@ class PPO:
         """
         source.check_fits(self.env.task)
         if source.info.networks != self._info.networks:
-            raise InputError(f"A warm start needs equal networks: it has {source.info.networks}, not {self._info.networks}.")
+            raise InputError(
+                f"A warm start needs equal networks: it has {source.info.networks}, not {self._info.networks}."
+            )
         s, weights, player = self.settings, source.weights, self.state.player
         if (source.info.problem == "reward") != (s.problem == "reward"):
             weights = weights._replace(critic=player.policy.weights.critic)
-        log_std = weights.log_std if std is None else jnp.full_like(weights.log_std, np.log(convert("std", std, Positive)))
+        log_std = (
+            weights.log_std if std is None else jnp.full_like(weights.log_std, np.log(convert("std", std, Positive)))
+        )
         weights = weights._replace(log_std=jnp.clip(log_std, np.log(s.min_std), np.log(s.max_std)))
         self.state = self.state._replace(player=player._replace(policy=Policy(weights, source.normalizer, self._info)))
         self._frozen_until = self.num_timesteps + s.norm_freeze_steps

@@ -13,7 +13,7 @@ _LARGEST_SAMPLE = 1e6  # a world that is blowing up passes through huge values b
 class Normalizer(NamedTuple):
     mean: Array  # [features]
     variance: Array  # [features]
-    count: Array
+    seen: Array  # samples so far
 
     @staticmethod
     def identity(features: int) -> "Normalizer":
@@ -30,6 +30,6 @@ class Normalizer(NamedTuple):
         added = usable.sum(dtype=jnp.float32)
         mean = jnp.where(usable, samples, 0.0).sum(0) / jnp.maximum(added, 1)
         variance = jnp.square(jnp.where(usable, samples - mean, 0.0)).sum(0) / jnp.maximum(added, 1)
-        share, shift = added / jnp.maximum(self.count + added, 1), mean - self.mean
+        share, shift = added / jnp.maximum(self.seen + added, 1), mean - self.mean
         merged = (1 - share) * self.variance + share * variance + share * (1 - share) * shift**2
-        return Normalizer(self.mean + share * shift, merged, self.count + added)
+        return Normalizer(self.mean + share * shift, merged, self.seen + added)

@@ -39,7 +39,9 @@ class Policy:
         """The action for raw observations [..., size]: the mean or, given a key, a sample. It lies in [-1, 1]."""
         networks = self.info.networks
         if np.shape(observation)[-1:] != (networks.actor_inputs,):
-            raise InputError(f"An observation has {networks.actor_inputs} numbers; this has shape {np.shape(observation)}.")
+            raise InputError(
+                f"An observation has {networks.actor_inputs} numbers; this has shape {np.shape(observation)}."
+            )
         action = networks.mean_action(self.weights, self.normalizer(jnp.asarray(observation)))
         if key is not None:
             action += jnp.exp(self.weights.log_std) * jax.random.normal(key, action.shape)

@@ -97,12 +97,16 @@ def update(player: Player, samples: Samples, settings: PPOSettings, hyper: Hyper
     size = min(settings.batch_size, steps * worlds)
     block, per_epoch = math.gcd(size, worlds, _SHUFFLED_TOGETHER), steps * worlds // size
     blocks = jax.tree.map(lambda x: x.reshape(-1, block, *x.shape[2:]), samples)
-    shuffles = jax.vmap(lambda k: jax.random.permutation(k, len(blocks.target)))(jax.random.split(key, settings.n_epochs))
+    shuffles = jax.vmap(lambda k: jax.random.permutation(k, len(blocks.target)))(
+        jax.random.split(key, settings.n_epochs)
+    )
     order = shuffles[:, : per_epoch * size // block].reshape(-1, size // block)
 
     def descend(d: _Descent) -> _Descent:
         minibatch = jax.tree.map(lambda x: x[order[d.count]].reshape(size, *x.shape[2:]), blocks)
-        gradient, (kl, value_loss) = jax.grad(loss, has_aux=True)(d.weights, player.policy.info.networks, minibatch, hyper)
+        gradient, (kl, value_loss) = jax.grad(loss, has_aux=True)(
+            d.weights, player.policy.info.networks, minibatch, hyper
+        )
         direction, optimizer = _ADAM.update(_clipped(gradient, hyper.max_grad_norm), d.optimizer)
         weights = optax.tree.add_scale(d.weights, -player.learning_rate * hyper.lr_factor, direction)
         weights = weights._replace(log_std=jnp.clip(weights.log_std, jnp.log(hyper.min_std), jnp.log(hyper.max_std)))
@@ -130,7 +134,9 @@ def update(player: Player, samples: Samples, settings: PPOSettings, hyper: Hyper
 
 def learn_from(player: Player, rollout: Rollout, settings: PPOSettings, hyper: Hyper, key: Array) -> tuple[Player, Log]:
     normalizer, targets = player.policy.normalizer, returns(rollout, settings, hyper)
-    samples = Samples(normalizer(rollout.features), rollout.action, rollout.log_probability, targets - rollout.value, targets)
+    samples = Samples(
+        normalizer(rollout.features), rollout.action, rollout.log_probability, targets - rollout.value, targets
+    )
     player, log = update(player, samples, settings, hyper, key)
     # The statistics move only now, so that the update saw the features that the rollout acted on.
     recent = rollout.features[::_STATISTICS_STRIDE].reshape(-1, len(normalizer.mean))
@@ -141,6 +147,8 @@ def learn_from(player: Player, rollout: Rollout, settings: PPOSettings, hyper: H
 def iterate(batch: Batch, settings: PPOSettings, state: TrainState, hyper: Hyper) -> tuple[TrainState, Log, Array]:
     """One iteration. Also returns its diagnostics, and the tally of its steps."""
     key, rollout_key, update_key = jax.random.split(state.key, 3)
-    worlds, rollout, tally = collect(batch, state.player.policy, state.worlds, rollout_key, settings.n_steps, hyper.progress)
+    worlds, rollout, tally = collect(
+        batch, state.player.policy, state.worlds, rollout_key, settings.n_steps, hyper.progress
+    )
     player, log = learn_from(state.player, rollout, settings, hyper, update_key)
     return TrainState(player, worlds, key), log, tally

@@ -55,7 +55,11 @@ def collect(
         final = jnp.where(reached.outcome.timeout[:, None], features(reached.final_observation), timed_out[window])
         payoff, now = Payoff(reached.g, reached.l, reached.reward), value(raw)
         record = Rollout(raw, action, log_probability(noise, weights.log_std), now, now, payoff, reached.outcome)
-        return (Worlds(state, features(reached.observation)), timed_out.at[window].set(final), tally + reached.tally), record
+        return (
+            Worlds(state, features(reached.observation)),
+            timed_out.at[window].set(final),
+            tally + reached.tally,
+        ), record
 
     # A world times out at most once in any window of an episode's length, so one slot for each window holds every
     # observation that a reset would lose. That spares the critic a second pass over the whole rollout.

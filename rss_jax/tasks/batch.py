@@ -47,7 +47,9 @@ class Batch:
 
     def __init__(self, task: Task, backend: str = "auto") -> None:
         self.task, self.backend, self.tally = task, resolve_backend(backend), Tally(task)
-        self._map: Callable[..., Any] = lane_map if resolve_backend("auto") == "lanes" and backend != "xla" else jax.vmap
+        self._map: Callable[..., Any] = (
+            lane_map if resolve_backend("auto") == "lanes" and backend != "xla" else jax.vmap
+        )
         self._reset = self._map(self._start, (0, None))
         self._step = self._judged_step() if backend == "mujoco" else self._map(self._whole_step, (0, 0, 0, 0, None))
 
@@ -91,7 +93,9 @@ class Batch:
         task, system = self.task, self.task.mujoco_system
         judge = Judge(system.judge_model)
         before = self._map(lambda *inputs: system.actuate(*task.depart(*inputs)))
-        after = self._map(lambda state, world, progress: self._finish(task.arrive(state, world), progress), (0, 0, None))
+        after = self._map(
+            lambda state, world, progress: self._finish(task.arrive(state, world), progress), (0, 0, None)
+        )
 
         def step(state: State, *inputs: Any) -> tuple[State, Transition]:
             *controls, progress = inputs

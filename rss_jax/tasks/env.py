@@ -26,7 +26,9 @@ class TensorEnv:
         transition: all of the last step, including the observation from before any reset and the `Outcome`.
     """
 
-    def __init__(self, task: Task, num_envs: int, backend: str = "auto", seed: int = 0, adversary: bool = False) -> None:
+    def __init__(
+        self, task: Task, num_envs: int, backend: str = "auto", seed: int = 0, adversary: bool = False
+    ) -> None:
         if adversary and not task.spec.supports_adversary:
             raise InputError(f"{task.spec.task_id} has no adversary.")
         self.task, self.adversary, self.batch = task, adversary, Batch(task, backend)
@@ -40,6 +42,12 @@ class TensorEnv:
         self._resets = self._steps = 0
         self._recent, self._totals = self.batch.tally.zeros(self.num_envs), np.asarray(self.batch.tally.zeros(), float)
         self._reset, self._step = jax.jit(self._pure_reset), jax.jit(self._pure_step)
+
+    def resized(self, num_envs: int) -> "TensorEnv":
+        """A new environment of another size, which shares this one's compiled kernels."""
+        other = TensorEnv(self.task, num_envs, self.batch.backend, self.seed, self.adversary)
+        other.batch = self.batch
+        return other
 
     def reset(self) -> Array:
         """Starts a new episode in every world, at full difficulty, and returns the observations."""

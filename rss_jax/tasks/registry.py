@@ -86,7 +86,10 @@ def make(task_id: str, /, **overrides: Any) -> "Task":
     task_spec = spec(task_id)
     from rss_jax.tasks.task import Task
 
-    types = settings.annotations(task_spec.cfg_builder) | {"episode_steps": settings.Count, "end_criterion": EndCriterion}
+    types = settings.annotations(task_spec.cfg_builder) | {
+        "episode_steps": settings.Count,
+        "end_criterion": EndCriterion,
+    }
     overrides = settings.checked(types, overrides, f"setting of {task_id}")
     values = {**task_spec.kwargs, **overrides}
     episode_steps = values.pop("episode_steps", task_spec.episode_steps)

@@ -31,10 +31,10 @@ class Draws:
 
     def between(self, low: ArrayLike, high: ArrayLike, *shape: int) -> Array:
         size = np.broadcast_shapes(np.shape(low), np.shape(high), shape)
-        return low + jnp.subtract(high, low) * jax.random.uniform(self.key(), size)
+        return jnp.subtract(high, low) * jax.random.uniform(self.key(), size) + low
 
     def within(self, bounds: Range, *shape: int) -> Array:
-        return self.between(*np.broadcast_to(np.float32(bounds), 2), *shape)
+        return self.between(*np.broadcast_to(bounds, 2), *shape)
 
     def around_zero(self, radius: ArrayLike, *shape: int) -> Array:
         return self.between(jnp.negative(radius), radius, *shape)

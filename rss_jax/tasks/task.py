@@ -113,7 +113,9 @@ class Task:
 
     def arrive(self, state: State, world: World) -> State:
         """The last part of `step`: the state, given where the system went."""
-        return self._judged(state._replace(world=world, key=jax.random.fold_in(state.key, _NEXT), steps=state.steps + 1))
+        return self._judged(
+            state._replace(world=world, key=jax.random.fold_in(state.key, _NEXT), steps=state.steps + 1)
+        )
 
     def margins(self, state: State) -> tuple[Array, Array | None]:
         """(g, l) at this state. l is None for an avoid task."""
@@ -166,7 +168,7 @@ class Task:
     def _read(self, terms: Sequence[Term], state: State) -> Array:
         view = self.system.view(state.world)
         parts = [jnp.ravel(term.read(view)).astype(jnp.float32) for term in terms]
-        noise = np.repeat(np.float32([term.noise for term in terms]), [part.size for part in parts])
+        noise = np.repeat([term.noise for term in terms], [part.size for part in parts])
         draws = jax.random.uniform(jax.random.fold_in(state.key, _NOISE), noise.shape, minval=-1.0, maxval=1.0)
         return _finite(jnp.concatenate([jnp.zeros(0), *parts]) + noise * draws)
 

@@ -35,7 +35,9 @@ class Target:
     def machine(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-        return llvm.Target.from_triple(self.triple).create_target_machine(self.cpu, self.features, opt=2, reloc="pic", codemodel="small", jit=True)
+        return llvm.Target.from_triple(self.triple).create_target_machine(
+            self.cpu, self.features, opt=2, reloc="pic", codemodel="small", jit=True
+        )
 
 
 def cache_directory() -> pathlib.Path:

@@ -89,7 +89,9 @@ class _Writer:
     def store(self, name: str, memory: str, index: int | str, x: Scalar, kind: str) -> str:
         widen = f"{name}.word = zext {self.typed(x, kind)} to {self.type['u']}\n" if kind == "b" else ""
         word = f"{self.type['u']} {name}.word" if kind == "b" else self.typed(x, kind)
-        return f"{widen}{name}.at = getelementptr {self.type['f']}, ptr {memory}, i32 {index}\nstore {word}, ptr {name}.at"
+        return (
+            f"{widen}{name}.at = getelementptr {self.type['f']}, ptr {memory}, i32 {index}\nstore {word}, ptr {name}.at"
+        )
 
     def buffer(self, name: str, operand: int | Table) -> str:
         self.operands.append(operand)
@@ -181,7 +183,9 @@ class _Writer:
         lines = [f"br label {name}.enter\n{label}.enter:\nbr label {name}.head\n{label}.head:"]
         for y in carries:
             start, following = (self.value(z, y.kind) for z in y.args)
-            lines.append(f"{self.value(y)} = phi {self.type[y.kind]} [{start}, {name}.enter], [{following}, {name}.again]")
+            lines.append(
+                f"{self.value(y)} = phi {self.type[y.kind]} [{start}, {name}.enter], [{following}, {name}.again]"
+            )
         lines += [
             f"{name}.any = call i1 @llvm.vector.reduce.or.v{self.width}i1({self.typed(carries[0], 'b')})",
             f"br i1 {name}.any, label {name}.body, label {name}.exit\n{label}.body:",

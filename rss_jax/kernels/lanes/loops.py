@@ -69,7 +69,10 @@ def while_loop(
         region.active = carry[0]
         state = interpret(body_jaxpr, [*xs[cond_nconsts:first_carry], *split_words(carry[1:], avals)], region)
         again, *words = with_test(state, region)
-        return [again, *(select(k, carry[0], new, old) for k, new, old in zip(kinds[1:], words, carry[1:], strict=True))]
+        return [
+            again,
+            *(select(k, carry[0], new, old) for k, new, old in zip(kinds[1:], words, carry[1:], strict=True)),
+        ]
 
     return split_words(_repeat(outer, body, with_test(xs[first_carry:], outer), kinds)[1:], avals)
 
@@ -79,7 +82,10 @@ def _row_reader(x: Value, row: Aval, root: Region) -> Callable[[Scalar], Scalars
     kinds = word_kinds(row)
     if isinstance(x, Table):
         return lambda step: from_words(
-            (pick_in_step(k, x.memory, op("add", "i", op("mul", "i", step, len(kinds)), j)) for j, k in enumerate(kinds)),
+            (
+                pick_in_step(k, x.memory, op("add", "i", op("mul", "i", step, len(kinds)), j))
+                for j, k in enumerate(kinds)
+            ),
             row,
         )
     words = to_words(x)

@@ -11,8 +11,8 @@ from rss_jax.kernels.geometry import wrap_angle
 from rss_jax.tasks.sampling import Draws
 
 # The lowest and highest commands, at the first level of the curriculum and at the last.
-_EASY = np.float32([[-0.5, -0.5, -1.0], [1.0, 0.5, 1.0]])
-_FULL = np.float32([[-1.0, -1.0, -1.0], [2.0, 1.0, 1.0]])
+_EASY = np.array([[-0.5, -0.5, -1.0], [1.0, 0.5, 1.0]])
+_FULL = np.array([[-1.0, -1.0, -1.0], [2.0, 1.0, 1.0]])
 _STAND_SHARE, _STEER_SHARE, _SECONDS = 0.05, 0.25, (3.0, 8.0)
 
 

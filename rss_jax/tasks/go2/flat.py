@@ -15,7 +15,7 @@ from rss_jax.tasks.task import State
 
 Metrics = dict[str, tuple[Array, Array]]
 
-_TRUNK = np.float32([0.18, 0.045, 0.05])  # half extents of the box whose corners must stay up
+_TRUNK = np.array([0.18, 0.045, 0.05])  # half extents of the box whose corners must stay up
 _ONE_SECOND = round(1 / Go2.period)
 
 

@@ -13,8 +13,8 @@ from rss_jax.tasks.go2.model import BASE, FEET, SUBSTEPS, TIMESTEP
 from rss_jax.tasks.sampling import Draws, Range, check_range
 
 _ENCODER_BIAS = 0.015  # rad
-_CENTRE_SHIFT = np.float32([0.025, 0.025, 0.03])  # m
-ESTIMATOR_ERROR = np.float32([0.05, 0.05, 0.05, 0.01])  # the largest bias: velocity in m/s, then height in m
+_CENTRE_SHIFT = np.array([0.025, 0.025, 0.03])  # m
+ESTIMATOR_ERROR = np.array([0.05, 0.05, 0.05, 0.01])  # the largest bias: velocity in m/s, then height in m
 
 
 class Hardware(NamedTuple):

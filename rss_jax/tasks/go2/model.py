@@ -14,10 +14,10 @@ TIMESTEP, SUBSTEPS = 0.005, 4
 BASE = 1  # the body's number
 FEET = [geom["name"] for geom in FIGURES["geoms"] if geom["is_foot"]]  # FL, FR, RL, RR
 OTHER_PARTS = [geom["name"] for geom in FIGURES["geoms"] if not geom["is_foot"]]
-DEFAULT_ANGLES = np.float32([joint["default_angle"] for joint in FIGURES["joints"]])
+DEFAULT_ANGLES = np.array([joint["default_angle"] for joint in FIGURES["joints"]])
 
-_RANGES = np.float32([joint["range"] for joint in FIGURES["joints"]])
-SOFT_LOW, SOFT_HIGH = _RANGES.mean(1) + np.float32([[-0.5], [0.5]]) * FIGURES["soft_range"] * np.diff(_RANGES)[:, 0]
+_RANGES = np.array([joint["range"] for joint in FIGURES["joints"]])
+SOFT_LOW, SOFT_HIGH = _RANGES.mean(1) + np.array([[-0.5], [0.5]]) * FIGURES["soft_range"] * np.diff(_RANGES)[:, 0]
 
 
 @functools.cache

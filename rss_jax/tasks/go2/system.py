@@ -22,7 +22,7 @@ from rss_jax.tasks.sampling import Draws
 from rss_jax.tasks.system import MujocoSystem, Term
 
 ACTION_SCALE = 0.75  # rad of set point for a unit of action
-_PUSH = np.float32([0.5, 0.5, 0.4, 0.52, 0.52, 0.78])  # the largest change of the base's velocity: m/s, then rad/s
+_PUSH = np.array([0.5, 0.5, 0.4, 0.52, 0.52, 0.78])  # the largest change of the base's velocity: m/s, then rad/s
 _PUSH_INTERVAL = 1.0, 3.0  # s
 _JOINT_NOISE = 0.1  # rad
 _DRIFT_MEMORY = 0.9  # for each step, so the estimator's error wanders over about 0.2 s
@@ -94,7 +94,9 @@ class Go2(Randomisation, MujocoSystem):
         return world._replace(sim=sim, until_push=self._push_wait(draws) - 1, since_push=jnp.int32(1))
 
     def _push_wait(self, draws: Draws) -> Array:
-        return jnp.ceil(draws.within(_PUSH_INTERVAL) / self.period).astype(jnp.int32) if self.pushes else jnp.int32(_NEVER)
+        return (
+            jnp.ceil(draws.within(_PUSH_INTERVAL) / self.period).astype(jnp.int32) if self.pushes else jnp.int32(_NEVER)
+        )
 
     def _world(self, sim: Sim, hardware: Hardware, command: Command) -> World:
         return World(
@@ -115,11 +117,11 @@ class CommandedGo2(Go2):
         return *super().terms, *WALKING_TERMS
 
     def place(self, qpos: Array, qvel: Array) -> World:
-        return super().place(qpos, qvel)._replace(command=constant_command(np.float32(self.command or np.zeros(3))))
+        return super().place(qpos, qvel)._replace(command=constant_command(np.array(self.command or np.zeros(3))))
 
     def spawn(self, key: Array, level: Array) -> World:
         draws = Draws(key)
-        command = constant_command(np.float32(self.command)) if self.command else draw_command(draws, level)
+        command = constant_command(np.array(self.command)) if self.command else draw_command(draws, level)
         return super().spawn(draws.key(), level)._replace(command=command, phase=draws.between(0.0, 1.0))
 
     def actuate(self, world: World, action: Array, disturbance: Array, key: Array) -> tuple[World, Drive]:

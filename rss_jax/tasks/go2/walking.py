@@ -11,8 +11,8 @@ from rss_jax.tasks.go2.view import View
 
 FAILURE_REWARD = -4.0
 
-_TROT_OFFSETS, _STANCE_SHARE = np.float32([0.0, 0.5, 0.5, 0.0]), 0.56
-_STANDING_WIDTHS, _WALKING_WIDTHS = np.tile(np.float32([[0.05, 0.1, 0.15], [0.15, 0.35, 0.5]]), 4)
+_TROT_OFFSETS, _STANCE_SHARE = np.array([0.0, 0.5, 0.5, 0.0]), 0.56
+_STANDING_WIDTHS, _WALKING_WIDTHS = np.tile(np.array([[0.05, 0.1, 0.15], [0.15, 0.35, 0.5]]), 4)
 _SWING_HEIGHT = 0.078  # m, of the sole
 
 

@@ -101,7 +101,9 @@ def test_program_size_does_not_grow_with_tables_or_loop_lengths():
     def size(rows):
         def f(shared, own, x):
             i = x.astype(int)
-            return (shared * 2)[i] + own[i] + jnp.linspace(1, 2, rows)[i] + lax.fori_loop(0, rows, lambda _, c: c * x, x)
+            return (
+                (shared * 2)[i] + own[i] + jnp.linspace(1, 2, rows)[i] + lax.fori_loop(0, rows, lambda _, c: c * x, x)
+            )
 
         return kernel_of(f, (rows, 4), (rows,), (), shared=1).operations
 
@@ -130,7 +132,9 @@ def test_refusals_name_their_cause(f, args, error, message):
 
 
 def busy(table, x):
-    return lax.while_loop(lambda y: y[0] < 3, lambda y: jnp.abs(y) + 1, smooth(x)) + (jnp.tile(x, 10) @ table)[x.argmax()]
+    return (
+        lax.while_loop(lambda y: y[0] < 3, lambda y: jnp.abs(y) + 1, smooth(x)) + (jnp.tile(x, 10) @ table)[x.argmax()]
+    )
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86 code")

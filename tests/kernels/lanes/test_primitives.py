@@ -56,7 +56,9 @@ def test_functions_of_two_arguments(name):
 
 @pytest.mark.parametrize("dtype", [np.int32, np.uint32])
 def test_integer_edge_cases(dtype):
-    x, y = np.reshape(np.meshgrid(*[np.array([0, 1, -1, 7, -7, 31, 32, 2**31 - 1, -(2**31)])] * 2), (2, -1)).astype(dtype)
+    x, y = np.reshape(np.meshgrid(*[np.array([0, 1, -1, 7, -7, 31, 32, 2**31 - 1, -(2**31)])] * 2), (2, -1)).astype(
+        dtype
+    )
     operations = (lax.div, lax.rem, lax.shift_left, lax.shift_right_logical, lax.shift_right_arithmetic, lax.max,
                   lax.mul, lax.lt, lambda a, _: (~a, jnp.abs(a), jnp.sign(a), a // 3))  # fmt: skip
     assert_like_vmap(lambda a, b: [f(a, b) for f in operations], x, y, tolerance=0)
@@ -74,7 +76,10 @@ def test_random_numbers_match_bit_for_bit():
     keys, seeds = jax.random.split(jax.random.key(1), 21), jnp.arange(21)
     assert_like_vmap(draw, keys, seeds, tolerance=0)
     assert_like_vmap(lambda key: jax.random.normal(key, (9,)), jax.random.key_data(keys))
-    assert (lane_map(jax.random.fold_in, (None, 0))(keys[0], seeds) == jax.vmap(jax.random.fold_in, (None, 0))(keys[0], seeds)).all()
+    assert (
+        lane_map(jax.random.fold_in, (None, 0))(keys[0], seeds)
+        == jax.vmap(jax.random.fold_in, (None, 0))(keys[0], seeds)
+    ).all()
 
 
 @pytest.mark.parametrize("left_side", [False, True])

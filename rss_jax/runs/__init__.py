@@ -1,0 +1,1 @@
+"""Configuration, checkpoints, logs and reports: all that touches a run directory."""

@@ -1,0 +1,81 @@
+"""An evaluation as a table, and a run as one page that needs no other file."""
+
+import base64
+import html
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Scores = Mapping[str, Any]
+
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; color: #1b1f24 }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .3rem 1.4rem .3rem 0; text-align: left; border-bottom: 1px solid #d8dee4 }
+img { max-width: 100% } pre { background: #f6f8fa; padding: 1rem; overflow-x: auto }
+"""
+_PLOT_COLUMNS, _PLOT_POINTS = 3, 400
+
+
+def caption(scores: Scores) -> str:
+    overrides = "".join(f", {name}={value}" for name, value in scores["env_overrides"].items())
+    return f"{scores['task']}{overrides}: {scores['episodes']:,} episodes on {scores['backend']}, with 95% intervals"
+
+
+def score_table(scores: Scores) -> list[list[str]]:
+    """Rows of text, headings first."""
+    controllers = {"policy": scores, **scores["baselines"]}
+    names = sorted(name for name in scores if f"{name}_interval" in scores)
+    names.sort(key=lambda name: name not in ("safe_rate", "success_rate"))
+
+    def cell(column: Scores, name: str) -> str:
+        if name not in column:
+            return "-"
+        digits = 0 if abs(column[name]) >= 20 else 3
+        return "{:.{d}f} [{:.{d}f}, {:.{d}f}]".format(column[name], *column[f"{name}_interval"], d=digits)
+
+    rows = [[name.replace("_", " "), *(cell(column, name) for column in controllers.values())] for name in names]
+    return [["", *(name.replace("_", " ") for name in controllers)], *rows]
+
+
+def _curves(records: Sequence[Mapping[str, float]]) -> str:
+    from matplotlib.figure import Figure  # slow to import, and `evaluate` needs only the table
+
+    records = records[:: -(-len(records) // _PLOT_POINTS)]
+    names = sorted({name for record in records for name in record} - {"steps", "rollout/episodes", "time/seconds"})
+    rows = -(-len(names) // _PLOT_COLUMNS)
+    figure = Figure(figsize=(3.6 * _PLOT_COLUMNS, 2.2 * rows))
+    figure.subplots_adjust(left=0.07, right=0.98, top=1 - 0.15 / rows, bottom=0.22 / rows, wspace=0.3, hspace=0.7)
+    for place, name in enumerate(names, 1):
+        axes = figure.add_subplot(rows, _PLOT_COLUMNS, place)
+        points = [(record["steps"] / 1e6, record[name]) for record in records if name in record]
+        axes.plot(*zip(*points, strict=True), linewidth=1, marker="." if len(points) < 20 else "")
+        axes.set_title(name, fontsize=10, parse_math=False)
+        axes.set_xlabel("million steps", fontsize=8)
+        axes.tick_params(labelsize=8)
+        axes.grid(alpha=0.3)
+    image = io.BytesIO()
+    figure.savefig(image, format="svg")
+    return f'<img alt="Training curves" src="data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}">'
+
+
+def render(description: str, recipe: str, records: Sequence[Mapping[str, float]], scores: Scores) -> str:
+    rows = (
+        "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
+        for i, row in enumerate(score_table(scores))
+        for tag in ["td" if i else "th"]
+    )
+    title = html.escape(scores["task"])
+    return f"""<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<title>{title}</title><style>{_STYLE}</style>
+<h1>{title}</h1><p>{html.escape(description)}</p>
+<h2>Evaluation</h2>
+<p>{html.escape(caption(scores))}. The policy plays its mean action, at full difficulty.</p>
+<table>{"".join(rows)}</table>
+<h2>Training</h2>
+<p>Rollouts carry exploration noise, so they score below the evaluation.</p>
+{_curves(records) if records else "<p>No steps were taken.</p>"}
+<h2>Recipe</h2><pre>{html.escape(recipe)}</pre>
+</html>
+"""
