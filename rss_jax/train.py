@@ -1,5 +1,6 @@
 """Trains a policy, evaluates it and writes a run directory. Each task has a recipe, so naming it is enough."""
 
+import argparse
 import contextlib
 import pathlib
 import sys
@@ -22,6 +23,7 @@ def _parser() -> cli.Parser:
         "--out", type=pathlib.Path, metavar="DIR", help="the run directory; by default a new one in runs/"
     )
     parser.add_argument("--resume", metavar="RUN", help="go on from a run's last checkpoint")
+    parser.add_argument("--normalize-reward", "--normalize-g", action="store_true", help=argparse.SUPPRESS)  # refused
     parser.add_settings("the run", RunSettings)
     parser.add_settings("PPO", PPOSettings)
     return parser

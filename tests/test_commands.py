@@ -4,6 +4,7 @@ import gc
 import json
 import os
 import pathlib
+import shlex
 import shutil
 import signal
 import subprocess
@@ -23,7 +24,9 @@ from rss_jax.runs.directory import RunDirectory
 from rss_jax.runs.logs import read_records
 from rss_jax.runs.training import Job
 
-TOY = "--task toy_reward --num-envs 64 --n-steps 16 --net 16,16 --batch-size 256 --adaptive-lr --eval-episodes 50".split()  # noqa: SIM905
+TOY = shlex.split(
+    "--task toy_reward --num-envs 64 --n-steps 16 --net 16,16 --batch-size 256 --adaptive-lr --eval-episodes 50"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +59,9 @@ def test_the_main_job_writes_a_whole_run_and_a_second_process_compiles_no_kernel
     assert "on lanes" in output.stderr
     assert "random action" in output.stdout
     first, second = (RunDirectory(tmp_path / f"runs/go2_stabilize_{n}") for n in (1, 2))
-    assert {"episodes", "safe_rate", "safe_rate_interval", "success_rate"} <= json.loads(first.evaluation.read_text()).keys()
+    assert {"episodes", "safe_rate", "safe_rate_interval", "success_rate"} <= json.loads(
+        first.evaluation.read_text()
+    ).keys()
     assert "image/svg+xml" in first.report.read_text()
     assert b"train/approx_kl" in next(first.path.glob("events.out.tfevents*")).read_bytes()
 

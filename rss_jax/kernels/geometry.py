@@ -5,8 +5,22 @@ from jax import Array
 from jax.typing import ArrayLike
 
 
-def yaw_quaternion(yaw: Array) -> Array:
-    return jnp.array([jnp.cos(yaw / 2), 0.0, 0.0, jnp.sin(yaw / 2)])
+def heading(quaternion: Array) -> Array:
+    """The yaw of a body's x axis."""
+    w, x, y, z = quaternion
+    return jnp.arctan2(2 * (x * y + w * z), 1 - 2 * (y * y + z * z))
+
+
+def turned(vector: Array, yaw: Array) -> Array:
+    """A vector after a turn about the vertical."""
+    (x, y, z), cos, sin = vector, jnp.cos(yaw), jnp.sin(yaw)
+    return jnp.array([cos * x - sin * y, sin * x + cos * y, z])
+
+
+def turned_quaternion(quaternion: Array, yaw: Array) -> Array:
+    """An orientation after a turn about the vertical."""
+    (w, x, y, z), cos, sin = quaternion, jnp.cos(yaw / 2), jnp.sin(yaw / 2)
+    return jnp.array([cos * w - sin * z, cos * x - sin * y, cos * y + sin * x, cos * z + sin * w])
 
 
 def wrap_angle(angle: Array) -> Array:

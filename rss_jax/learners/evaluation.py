@@ -25,7 +25,7 @@ def evaluate(policy: Policy, env: TensorEnv) -> Scores:
     """Every statistic of the task with its 95% interval, and under "baselines" the same for two trivial controllers."""
     policy.check_fits(env.task)
     batch, episodes = env.batch, env.num_envs
-    spawn_key, action_key = jax.random.split(np.uint32([_EVALUATION_STREAM, env.seed]))
+    spawn_key, action_key = jax.random.split(np.array([_EVALUATION_STREAM, env.seed], np.uint32))
 
     @jax.jit
     def play(carry: tuple, policy: Policy, mix: tuple[float, float], until: Array) -> tuple:

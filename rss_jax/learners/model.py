@@ -54,9 +54,11 @@ class PPO:
         self.settings = self._resolve(env.task, canonical(settings))
         self.num_timesteps = self._frozen_until = self._samples_drawn = 0
         task, s = env.task, self.settings
+        seen, privileged = env.observation_size, sum(task.term_sizes.values())
         networks = Networks(
-            env.observation_size,
-            sum(task.term_sizes.values()),
+            seen + privileged,
+            seen,
+            privileged,
             task.action_size,
             s.net,
             s.critic_net or s.net,
@@ -74,7 +76,8 @@ class PPO:
         if recipe.get("problem") not in cls.problems:
             recipe.pop("problem", None)
         settings = build(PPOSettings, recipe | given, "setting of PPO")
-        problem = settings.problem or next((p for p in _problems(task) if p in cls.problems), cls.problems[0])
+        default = next((p for p in _problems(task) if p in cls.problems), cls.problems[0])
+        problem = settings.problem or default
         if problem not in cls.problems:
             raise InputError(f"{cls.__name__} solves {' and '.join(cls.problems)} problems, not {problem}.")
         if problem not in _problems(task):
@@ -87,7 +90,7 @@ class PPO:
 
     def _require_memory(self, networks: Networks) -> None:
         s, worlds = self.settings, self.env.num_envs
-        rollout = 4 * s.n_steps * (3 * networks.critic_inputs + 2 * networks.actions + 16)
+        rollout = 4 * s.n_steps * (3 * networks.features + 2 * networks.actions + 16)
         activations = (
             16 * sum(networks.actor_layers + networks.critic_layers) * max(1, min(s.batch_size / worlds, s.n_steps))
         )

@@ -33,8 +33,9 @@ class Weights(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Networks:
-    """Shapes alone. Both networks take standardised features, of which the actor reads only the leading ones."""
+    """Shapes alone. Both take standardised features: the actor reads the leading ones, and the critic the trailing."""
 
+    features: int
     actor_inputs: int
     critic_inputs: int
     actions: int
@@ -62,7 +63,7 @@ class Networks:
         return jnp.asarray(self._actor.apply({"params": weights.actor}, features[..., : self.actor_inputs]))
 
     def value(self, weights: Weights, features: Array) -> Array:
-        return jnp.asarray(self._critic.apply({"params": weights.critic}, features))[..., 0]
+        return jnp.asarray(self._critic.apply({"params": weights.critic}, features[..., -self.critic_inputs :]))[..., 0]
 
 
 def log_probability(noise: Array, log_std: Array) -> Array:

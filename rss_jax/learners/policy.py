@@ -71,4 +71,4 @@ def layout(task: Task) -> tuple[tuple[str, int], ...]:
 
 
 def new_policy(info: PolicyInfo, key: Array, std: float = 1.0) -> Policy:
-    return Policy(info.networks.init(key, std), Normalizer.identity(info.networks.critic_inputs), info)
+    return Policy(info.networks.init(key, std), Normalizer.identity(info.networks.features), info)

@@ -47,7 +47,7 @@ class Samples(NamedTuple):
 class _Descent(NamedTuple):
     weights: Weights
     optimizer: optax.OptState
-    count: Array  # minibatches seen
+    seen: Array  # minibatches seen
     stopped: Array
     kl: Array  # [minibatches of all epochs]
     value_loss: Array  # likewise
@@ -103,7 +103,7 @@ def update(player: Player, samples: Samples, settings: PPOSettings, hyper: Hyper
     order = shuffles[:, : per_epoch * size // block].reshape(-1, size // block)
 
     def descend(d: _Descent) -> _Descent:
-        minibatch = jax.tree.map(lambda x: x[order[d.count]].reshape(size, *x.shape[2:]), blocks)
+        minibatch = jax.tree.map(lambda x: x[order[d.seen]].reshape(size, *x.shape[2:]), blocks)
         gradient, (kl, value_loss) = jax.grad(loss, has_aux=True)(
             d.weights, player.policy.info.networks, minibatch, hyper
         )
@@ -111,20 +111,22 @@ def update(player: Player, samples: Samples, settings: PPOSettings, hyper: Hyper
         weights = optax.tree.add_scale(d.weights, -player.learning_rate * hyper.lr_factor, direction)
         weights = weights._replace(log_std=jnp.clip(weights.log_std, jnp.log(hyper.min_std), jnp.log(hyper.max_std)))
         stop = (kl > 1.5 * hyper.target_kl) | ~jnp.isfinite(optax.tree.norm(gradient))
-        kept = optax.tree.where(stop, (d.weights, d.optimizer), (weights, optimizer))
-        return _Descent(*kept, d.count + 1, stop, d.kl.at[d.count].set(kl), d.value_loss.at[d.count].set(value_loss))
+        weights, optimizer = optax.tree.where(stop, (d.weights, d.optimizer), (weights, optimizer))
+        return _Descent(
+            weights, optimizer, d.seen + 1, stop, d.kl.at[d.seen].set(kl), d.value_loss.at[d.seen].set(value_loss)
+        )
 
     blank = jnp.zeros(len(order))
     start = _Descent(player.policy.weights, player.optimizer, jnp.int32(0), jnp.bool_(False), blank, blank)
-    end = jax.lax.while_loop(lambda d: ~d.stopped & (d.count < len(order)), descend, start)
+    end = jax.lax.while_loop(lambda d: ~d.stopped & (d.seen < len(order)), descend, start)
 
-    seen = jnp.arange(len(order))
-    last_epoch = (seen < end.count) & (seen >= (end.count - 1) // per_epoch * per_epoch)
+    turn = jnp.arange(len(order))
+    last_epoch = (turn < end.seen) & (turn >= (end.seen - 1) // per_epoch * per_epoch)
     kl = end.kl.mean(where=last_epoch)
     log = {
         "approx_kl": kl,
         "value_loss": end.value_loss.mean(where=last_epoch),
-        "minibatches": end.count - end.stopped,
+        "minibatches": end.seen - end.stopped,
         "learning_rate": player.learning_rate * hyper.lr_factor,
         "std": jnp.exp(end.weights.log_std).mean(),
     }

@@ -7,14 +7,18 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from rss_jax.errors import InputError, unknown
-from rss_jax.settings import Count, Fraction, NonNegative, Positive, Steps, described
+from rss_jax.errors import InputError
+from rss_jax.settings import Count, Fraction, NonNegative, Positive, Steps, checked, convert, described
 
 Activation = Literal["tanh", "relu", "elu"]
 Layers = Annotated[tuple[Annotated[int, msgspec.Meta(ge=1, le=8192)], ...], msgspec.Meta(max_length=16)]
 Discount = Annotated[float, msgspec.Meta(ge=0, lt=1)]
 
 ALIASES = {"lr": "learning_rate", "std_floor": "min_std", "std_ceil": "max_std"}
+_POLICY_KWARGS = {
+    "log_std_init": Annotated[float, msgspec.Meta(ge=-20, le=20)],
+    "net_arch": Layers | dict[Literal["pi", "vf"], Layers],
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -70,18 +74,28 @@ class PPOSettings:
 
 def canonical(values: Mapping[str, Any]) -> dict[str, Any]:
     """Settings under our names, given any of the spellings that Robot Safety Sandbox's users know."""
-    values = {ALIASES.get(name, name): value for name, value in values.items()}
+    values = dict(values)
+
+    def respell(name: str, value: Any) -> None:
+        if name in values:
+            raise InputError(f"{name} is given twice, under two of its names.")
+        values[name] = value
+
+    for alias in ALIASES.keys() & values.keys():
+        respell(ALIASES[alias], values.pop(alias))
     if any([values.pop(name, False) for name in ("normalize_reward", "norm_reward", "normalize_g")]):  # noqa: C419
         raise InputError("g is never normalised: the zero level of the value is what tells safe from unsafe.")
     if "gamma_anneal" in values:
-        values["gamma_schedule"] = {True: "step", False: "off"}.get(anneal := values.pop("gamma_anneal"), anneal)
-    for name, value in dict(values.pop("policy_kwargs", None) or {}).items():
+        respell("gamma_schedule", values.pop("gamma_anneal"))
+    if isinstance(values.get("gamma_schedule"), bool):  # YAML reads `off` as false
+        values["gamma_schedule"] = "step" if values["gamma_schedule"] else "off"
+    nested = convert("policy_kwargs", values.pop("policy_kwargs", None) or {}, dict[str, Any])
+    for name, value in checked(_POLICY_KWARGS, nested, "key of policy_kwargs").items():
         if name == "log_std_init":
-            values["init_std"] = math.exp(value)
-        elif name == "net_arch":
-            values |= {"net": value["pi"], "critic_net": value["vf"]} if isinstance(value, Mapping) else {"net": value}
+            respell("init_std", math.exp(value))
         else:
-            raise unknown("key of policy_kwargs", name, ["log_std_init", "net_arch"])
+            for part, layers in (value if isinstance(value, dict) else {"pi": value}).items():
+                respell({"pi": "net", "vf": "critic_net"}[part], layers)
     for name in ("net", "critic_net"):
         if isinstance(values.get(name), str | int):
             values[name] = [width.strip() for width in str(values[name]).split(",")]

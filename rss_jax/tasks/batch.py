@@ -18,7 +18,7 @@ from rss_jax.tasks.task import Outcome, State, Task
 
 class Observation(NamedTuple):
     actor: Array  # [worlds, size]
-    privileged: Array  # [worlds, size]: what the critic sees besides
+    privileged: Array  # [worlds, size]: every term, with no noise
 
 
 class Transition(NamedTuple):
@@ -107,5 +107,5 @@ class Batch:
     @functools.cached_property
     def bytes_per_world(self) -> int:
         """An upper estimate of the working memory of one step."""
-        stored = sum(x.size for x in jax.tree.leaves(self.task.state_shape)) + 2 * sum(self.task.term_sizes.values())
+        stored = sum(x.size for x in jax.tree.leaves(self.task.state_shape)) + 4 * sum(self.task.term_sizes.values())
         return 4 * stored * {"lanes": 4, "mujoco": 16, "xla": 64}[self.backend]

@@ -23,7 +23,7 @@ Source = Literal["robot", "perception", "twin", "simulation"]
 
 @dataclasses.dataclass(frozen=True)
 class Term:
-    """One named part of the observation. Only the critic sees a term whose source is the simulation."""
+    """One named part of the observation. Only critics and attackers see a term whose source is the simulation."""
 
     name: str
     read: Callable[[Any], Array]  # from the system's view
@@ -54,6 +54,10 @@ class System(abc.ABC):
     def view(self, world: World) -> Any:
         """What margins, rewards and terms read. It is derived afresh from the world, and unused parts cost nothing."""
         return world
+
+    def aim(self, world: World, direction: Array) -> Array:
+        """Turns a disturbance from the axes in which attackers choose it into those that `step` takes."""
+        return direction
 
     def is_sound(self, world: World) -> Array:
         """False once the simulation can no longer be believed, which is a failure."""

@@ -141,11 +141,14 @@ class Task:
 
     def observe(self, state: State) -> Array:
         """What the actor sees: `actor_terms`, in order, with their noise."""
-        return self._read(self.actor_terms, state)
+        terms = self.actor_terms
+        noise = np.repeat([term.noise for term in terms], [self.term_sizes[term.name] for term in terms])
+        draws = jax.random.uniform(jax.random.fold_in(state.key, _NOISE), noise.shape, minval=-1.0, maxval=1.0)
+        return self._read(terms, state) + noise * draws
 
     def observe_privileged(self, state: State) -> Array:
-        """What the critic sees besides."""
-        return self._read([term for term in self.system.terms if term.source == "simulation"], state)
+        """What critics and attackers see: every term, with no noise."""
+        return self._read(self.system.terms, state)
 
     @property
     def actor_terms(self) -> list[Term]:
@@ -167,10 +170,7 @@ class Task:
 
     def _read(self, terms: Sequence[Term], state: State) -> Array:
         view = self.system.view(state.world)
-        parts = [jnp.ravel(term.read(view)).astype(jnp.float32) for term in terms]
-        noise = np.repeat([term.noise for term in terms], [part.size for part in parts])
-        draws = jax.random.uniform(jax.random.fold_in(state.key, _NOISE), noise.shape, minval=-1.0, maxval=1.0)
-        return _finite(jnp.concatenate([jnp.zeros(0), *parts]) + noise * draws)
+        return _finite(jnp.concatenate([jnp.ravel(term.read(view)).astype(jnp.float32) for term in terms]))
 
     def _start(self, world: World, key: Array, level: Array) -> State:
         return self._judged(State(world, key, jnp.int32(0), jnp.bool_(False), jnp.bool_(False), level))

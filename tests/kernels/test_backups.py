@@ -35,7 +35,10 @@ def test_returns_match_the_reference(rollout):
 
 def test_backups_match_the_reference_s_replay():
     replay = REFERENCE["replay"]
-    payoff, terminal = Payoff(jnp.array(replay["g"]), jnp.array(replay["l"])), np.greater(replay["dones"], replay["timeouts"])
+    payoff, terminal = (
+        Payoff(jnp.array(replay["g"]), jnp.array(replay["l"])),
+        np.greater(replay["dones"], replay["timeouts"]),
+    )
     for case in replay["cases"]:
         last = payoff.g if case["terminal_type"] == "g" else stopping_value(case["problem"], payoff)
         onward = backup(case["problem"], payoff, jnp.array(replay["v_next"]), case["gamma"])

@@ -49,7 +49,9 @@ def test_a_reach_avoid_learner_reaches(returns):
     assert scores["baselines"]["zero_action"]["success_rate"] == 0
 
 
-@pytest.mark.parametrize(("task", "problem", "goal"), [("toy_reach", "reach-stay", 0.7), ("toy_reward", "reward", -0.3)])
+@pytest.mark.parametrize(
+    ("task", "problem", "goal"), [("toy_reach", "reach-stay", 0.7), ("toy_reward", "reward", -0.3)]
+)
 def test_a_learner_settles_where_it_is_paid_most(task, problem, goal):
     model = model_of(task, problem=problem, gamma=0.9, gamma_anneal=False).learn(1e5)
     observation = model.env.reset()
@@ -64,7 +66,9 @@ def test_the_critic_finds_the_known_value_across_time_limits(timeouts):
     overrides = {"speed": 0.0, "episode_steps": 1}
     model = model_of("toy_reward", overrides=overrides, gamma=0.5, timeouts=timeouts).learn(1e5)
     rewards = np.array([0.9, 0.7, 0.4])
-    np.testing.assert_allclose(values(model, [-0.2, 0, 0.3]), rewards * (2 if timeouts == "bootstrap" else 1), atol=0.06)
+    np.testing.assert_allclose(
+        values(model, [-0.2, 0, 0.3]), rewards * (2 if timeouts == "bootstrap" else 1), atol=0.06
+    )
 
 
 def test_targets_for_failure_timeout_and_both_by_hand():
@@ -83,7 +87,9 @@ def test_targets_for_failure_timeout_and_both_by_hand():
 
     going_on = 0.1 * -0.5 + 0.9 * (0.5 * 0.2 + 0.5 * (0.1 * -0.5 + 0.9 * 0.6))
     np.testing.assert_allclose(first_targets(), [going_on, -3, 0.1 * -0.5 + 0.9 * 0.4, -3], atol=1e-6)
-    np.testing.assert_allclose(first_targets(timeouts="terminal", failure_value=0), [going_on, -0.5, -0.5, -0.5], atol=1e-6)
+    np.testing.assert_allclose(
+        first_targets(timeouts="terminal", failure_value=0), [going_on, -0.5, -0.5, -0.5], atol=1e-6
+    )
     np.testing.assert_allclose(first_targets(terminal_type="g", failure_value=0)[1], -0.1)
 
 

@@ -48,7 +48,12 @@ def test_a_curriculum_change_shows_in_later_starts():
 
 def test_compose_clips_and_treats_what_is_not_finite_as_the_worst():
     both = rss_jax.compose(lambda x: x, lambda x: -x)
-    assert [tuple(map(float, both(x))) for x in (0.5, 9.0, np.nan, np.inf)] == [(0.5, -0.5), (3, -3), (-3, -3), (-3, -3)]
+    assert [tuple(map(float, both(x))) for x in (0.5, 9.0, np.nan, np.inf)] == [
+        (0.5, -0.5),
+        (3, -3),
+        (-3, -3),
+        (-3, -3),
+    ]
     assert margins.avoid_only(both)(0.5)[1] is None
 
 
@@ -113,7 +118,10 @@ def stepped_with(actions):
         (lambda: rss_jax.make("toy_avoid").mj_model, "no MuJoCo model"),
         (lambda: rss_jax.make("go2_stabilize").place(np.zeros(18), np.zeros(18)), r"qpos must have shape \(19,\)"),
         (lambda: rss_jax.register(rss_jax.spec("go2_stabilize")), "already registered"),
-        (lambda: rss_jax.register(dataclasses.replace(rss_jax.spec("toy_avoid"), task_id="x", margin_fn=None)), "compose"),
+        (
+            lambda: rss_jax.register(dataclasses.replace(rss_jax.spec("toy_avoid"), task_id="x", margin_fn=None)),
+            "compose",
+        ),
         (lambda: rss_jax.make_tensor("toy_avoid", adversary=True), "no adversary"),
         (lambda: rss_jax.make_tensor("toy_avoid", backend="lane"), "Did you mean 'lanes'"),
         (lambda: rss_jax.make_tensor("toy_avoid", 0), "num_envs"),

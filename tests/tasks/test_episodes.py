@@ -88,7 +88,9 @@ def test_the_last_transition_comes_from_before_the_reset(case):
 
 def test_nothing_but_the_level_outlives_an_episode(case):
     ending = case.start._replace(steps=case.start.steps + STEPS)
-    soiled = jax.tree.map(lambda x: jnp.full_like(x, 3), ending)._replace(key=ending.key, level=ending.level, failed=ending.steps > 0)
+    soiled = jax.tree.map(lambda x: jnp.full_like(x, 3), ending)._replace(
+        key=ending.key, level=ending.level, failed=ending.steps > 0
+    )
     assert_trees_equal(case.step(soiled, case.still)[0], case.step(ending, case.still)[0])
 
 

@@ -73,7 +73,7 @@ class Program:
 def _trace(f: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Any, list[jax.Array], Any]:
     """The jaxpr of f, the traced values that f closes over, which become its first inputs, and the result's tree."""
     closed, shapes = jax.make_jaxpr(f, return_shape=True)(*arguments)
-    captured = [x for x in closed.consts if isinstance(x, jax.core.Tracer)]
+    captured: list[Any] = [x for x in closed.consts if isinstance(x, jax.core.Tracer)]
 
     def opened(values: Arrays, *inputs: Any) -> Any:
         given = iter(values)
@@ -87,6 +87,7 @@ def _axis_of_each_leaf(axes: Any, tree: Any, name: str) -> list[int | None]:
     def spread(axis: int | None, subtree: Any) -> list[int | None]:
         return [axis] * len(jax.tree.leaves(subtree))
 
+    structure: Any
     flat, structure = jax.tree.flatten(axes, is_leaf=lambda axis: axis is None)
     try:
         subtrees = structure.flatten_up_to(tree)
@@ -122,6 +123,7 @@ def lane_map(
 
     @functools.wraps(f)
     def mapped(*args: Any, **kwargs: Any) -> Any:
+        tree: Any
         leaves, tree = jax.tree.flatten((args, kwargs))
         axes = _axis_of_each_leaf((in_axes, 0), (args, kwargs), "in_axes")
         shared = [x for x, axis in zip(leaves, axes, strict=True) if axis is None]

@@ -135,15 +135,16 @@ class _Writer:
 
     def op_product(self, name: str, x: Node) -> str:
         row, weights, depth, panels = x.args
-        call = f"call void @product(ptr {name}, ptr {self.value(row)}, ptr {self.value(weights)}, i64 {depth}, i64 {panels})"
-        return f"{self.allocate(name, panels * PRODUCT_COLUMNS)}\n{call}"
+        arguments = f"ptr {name}, ptr {self.value(row)}, ptr {self.value(weights)}, i64 {depth}, i64 {panels}"
+        return f"{self.allocate(name, panels * PRODUCT_COLUMNS)}\ncall void @product({arguments})"
 
     def common_index(self, name: str, index: Scalar) -> str:
         return f"{name}.index = extractelement {self.typed(index, 'i')}, i32 0"
 
     def op_store(self, name: str, x: Node) -> str:
         memory, index, word = x.args
-        return f"{self.common_index(name, index)}\n{self.store(name, self.value(memory), name + '.index', word, word.kind)}"
+        store = self.store(name, self.value(memory), name + ".index", word, word.kind)
+        return f"{self.common_index(name, index)}\n{store}"
 
     def narrowed(self, name: str, kind: str) -> str:
         if kind == "b":
@@ -196,7 +197,8 @@ class _Writer:
 
     def op_result(self, name: str, x: Node) -> str:
         inner = x.args[0]
-        return f"{name} = bitcast {self.typed(inner.args[0] if inner.op == 'store' else inner, x.kind)} to {self.type[x.kind]}"
+        source = inner.args[0] if inner.op == "store" else inner
+        return f"{name} = bitcast {self.typed(source, x.kind)} to {self.type[x.kind]}"
 
     # Arithmetic
 

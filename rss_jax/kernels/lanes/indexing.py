@@ -82,7 +82,7 @@ def _write(kind: str, x: Scalars, start: Start, patch: Scalars, combine: str | N
 
 def _starts(
     ndim: int, indices: Scalars, axes: Shape, batch_axes: Shape, index_batch_axes: Shape
-) -> Iterator[tuple[tuple[int, ...], Start]]:
+) -> Iterator[tuple[Any, Start]]:
     """Yields each position in the batch of indices, with the start of its window."""
     for position in np.ndindex(indices.shape[:-1]):
         start = dict(zip(axes, indices[position], strict=True))

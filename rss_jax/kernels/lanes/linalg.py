@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -73,7 +73,7 @@ def _dot(kind: str, x: Scalars | Table, y: Scalars | Table, dimension_numbers: A
     return array([_inner(kind, u, v) for us, vs in batches for u in us for v in vs])
 
 
-def _remainder(start: Scalar, u: Sequence[Scalar], v: Sequence[Scalar]) -> Scalar:
+def _remainder(start: Scalar, u: Iterable[Scalar], v: Iterable[Scalar]) -> Scalar:
     return fold("sub", "f", (op("mul", "f", a, b) for a, b in zip(u, v, strict=True)), start)
 
 

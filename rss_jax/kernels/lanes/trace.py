@@ -71,7 +71,7 @@ def interpret(closed: Any, inputs: Sequence[Value], region: Region) -> list[Valu
 
     def read(variable: Any) -> Value:
         if isinstance(variable, core.Literal):
-            return _constant(np.asarray(variable.val, variable.aval.dtype), region)
+            return _constant(np.asarray(variable.val, variable.aval.dtype), region)  # type: ignore[attr-defined]
         return values[variable]
 
     for equation in jaxpr.eqns:

@@ -73,6 +73,12 @@ def _locomote_metrics(state: State, view: View) -> Metrics:
     return _gait_metrics(state, view) | {"in_target_share": (at_speed(view) >= 0, _settled(state))}
 
 
+_SHARED = {
+    "activation": "relu", "n_steps": 24, "batch_size": 2048, "gae_lambda": 0.9, "gamma_schedule": "off",
+    "final_lr_factor": 0.1,
+}  # fmt: skip
+_WALKING = _SHARED | {"num_envs": 1024, "gamma": 0.97, "min_std": 0.2}  # with less noise, no foot ever lifts
+
 SPECS = {
     task.task_id: task
     for task in (
@@ -81,9 +87,10 @@ SPECS = {
             Go2,
             compose(standing, still_stance),
             "Come to a still stance after each push, and never fall.",
+            kwargs={"start": "mixed"},
             supports_adversary=True,
             metrics_fn=_stabilize_metrics,
-            recipe={"problem": "reach-stay"},
+            recipe=_SHARED | {"problem": "reach-stay", "steps": 1.5e7, "gamma": 0.98},
         ),
         TaskSpec(
             "go2_locomote",
@@ -93,7 +100,7 @@ SPECS = {
             kwargs={"command": (1.0, 0.0, 0.0)},
             supports_adversary=True,
             metrics_fn=_locomote_metrics,
-            recipe={"problem": "reach-stay"},
+            recipe=_WALKING | {"problem": "reach-stay", "steps": 1e7, "load": "go2_walker_flat"},
         ),
         TaskSpec(
             "go2_walker_flat",
@@ -104,6 +111,7 @@ SPECS = {
             failure_reward=FAILURE_REWARD,
             metrics_fn=_gait_metrics,
             curriculum=lambda _, progress: jnp.minimum(progress / 0.4, 1.0),
+            recipe=_WALKING | {"steps": 2e7},
         ),
     )
 }

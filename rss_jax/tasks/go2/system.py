@@ -11,9 +11,10 @@ import mujoco
 import numpy as np
 from jax import Array
 
-from rss_jax.kernels.geometry import yaw_quaternion
+from rss_jax.kernels.geometry import heading, turned
 from rss_jax.settings import NonNegative
 from rss_jax.tasks.go2.commands import Command, constant_command, draw_command
+from rss_jax.tasks.go2.handover import Pose, read_bank
 from rss_jax.tasks.go2.hardware import ESTIMATOR_ERROR, Hardware, Randomisation, nominal_hardware
 from rss_jax.tasks.go2.model import BASE, DEFAULT_ANGLES, FIGURES, SOFT_HIGH, SOFT_LOW, SUBSTEPS, TIMESTEP, build_model
 from rss_jax.tasks.go2.view import BODY_TERMS, GAIT_PERIOD, PRIVILEGED_TERMS, WALKING_TERMS, View, World, derive_view
@@ -33,7 +34,7 @@ _NEVER = 2**31 - 1
 class Go2(Randomisation, MujocoSystem):
     """A Go2 that is told nothing. The disturbance is a force on the base's centre of mass, in world axes."""
 
-    start: Literal["pushed", "rest"] = "pushed"
+    start: Literal["pushed", "handover", "mixed", "rest"] = "pushed"  # mixed: half pushed, half in mid-stride
     pushes: NonNegative = 1.0  # a factor on the pushes during an episode
     observation_noise: NonNegative = 1.0  # a factor
     force_max: NonNegative = 50.0  # N
@@ -67,14 +68,27 @@ class Go2(Randomisation, MujocoSystem):
         return self._world(Sim.at(qpos, qvel), nominal_hardware(self.mj_model), constant_command(np.zeros(3)))
 
     def spawn(self, key: Array, level: Array) -> World:
-        draws, shaken = Draws(key), self.start == "pushed"
-        position = jnp.append(draws.around_zero(0.5, 2), FIGURES["standing_height"])
-        angles = jnp.clip(DEFAULT_ANGLES + draws.around_zero(shaken * _JOINT_NOISE, 12), SOFT_LOW, SOFT_HIGH)
-        qpos = jnp.concatenate([position, yaw_quaternion(draws.around_zero(np.pi)), angles])
-        qvel = jnp.append(draws.around_zero(shaken * _PUSH), jnp.zeros(12))
+        draws = Draws(key)
+        pose = self._standing_pose(draws)
+        if self.start in ("handover", "mixed"):
+            bank, in_stride = read_bank(), draws.chance(0.5 if self.start == "mixed" else 1.0)
+            row = jax.random.randint(draws.key(), (), 0, len(bank.qpos))
+            pose = jax.tree.map(lambda rows, x: jnp.where(in_stride, jnp.asarray(rows)[row], x), bank, pose)
+        qpos, qvel, action = pose.moved(draws.around_zero(0.5, 2), draws.around_zero(np.pi))
         world = self._world(Sim.at(qpos, qvel), self.draw_hardware(draws), constant_command(np.zeros(3)))
-        lift = jnp.maximum(-self.view(world).foot_height.min(), 0.0)  # no sole starts inside the floor
-        return world._replace(sim=Sim.at(qpos.at[2].add(lift), qvel), until_push=self._push_wait(draws))
+        return world._replace(action=action, previous_action=action, until_push=self._push_wait(draws))
+
+    def _standing_pose(self, draws: Draws) -> Pose:
+        shaken = self.start != "rest"
+        angles = jnp.clip(DEFAULT_ANGLES + draws.around_zero(shaken * _JOINT_NOISE, 12), SOFT_LOW, SOFT_HIGH)
+        qpos = jnp.append(np.array([0, 0, FIGURES["standing_height"], 1, 0, 0, 0]), angles)
+        qvel = jnp.append(draws.around_zero(shaken * _PUSH), jnp.zeros(12))
+        lift = jnp.maximum(-self.view(self.place(qpos, qvel)).foot_height.min(), 0.0)  # no sole starts inside the floor
+        return Pose(qpos.at[2].add(lift), qvel, jnp.zeros(12))
+
+    def aim(self, world: World, direction: Array) -> Array:
+        """Attackers choose forward, leftward and upward parts."""
+        return turned(direction, heading(world.sim.qpos[3:7]))
 
     def actuate(self, world: World, action: Array, disturbance: Array, key: Array) -> tuple[World, Drive]:
         draws, hardware = Draws(key), world.hardware
@@ -83,7 +97,7 @@ class Go2(Randomisation, MujocoSystem):
         wrench = jnp.zeros((self.mj_model.nbody, 6)).at[BASE, :3].set(disturbance)
         drift = _DRIFT_MEMORY * world.estimator_drift + draws.around_zero(self.estimator_error * ESTIMATOR_ERROR / 2)
         world = world._replace(
-            action=action, previous_action=world.action, estimator_drift=drift,
+            action=action, previous_action=world.action, estimator_drift=drift, force=disturbance,
             until_push=world.until_push - 1, since_push=world.since_push + (world.since_push >= 0),
         )  # fmt: skip
         world = jax.lax.cond(world.until_push < 0, lambda: self._pushed(world, draws), lambda: world)
@@ -102,7 +116,7 @@ class Go2(Randomisation, MujocoSystem):
         return World(
             sim, hardware, command, action=jnp.zeros(12), previous_action=jnp.zeros(12),
             previous_foot_height=jnp.zeros(4), previous_foot_sink=jnp.zeros(4), phase=jnp.float32(0),
-            estimator_drift=jnp.zeros(4), until_push=jnp.int32(_NEVER), since_push=jnp.int32(-1),
+            estimator_drift=jnp.zeros(4), force=jnp.zeros(3), until_push=jnp.int32(_NEVER), since_push=jnp.int32(-1),
         )  # fmt: skip
 
 

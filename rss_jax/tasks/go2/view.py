@@ -7,14 +7,14 @@ import mujoco
 import numpy as np
 from jax import Array
 
-from rss_jax.kernels.geometry import box_reach, cylinder_reach
+from rss_jax.kernels.geometry import box_reach, cylinder_reach, heading
 from rss_jax.tasks.go2.commands import Command, is_moving
 from rss_jax.tasks.go2.hardware import Hardware
 from rss_jax.tasks.go2.model import BASE, DEFAULT_ANGLES, FEET, OTHER_PARTS
 from rss_jax.tasks.physics.types import Kinematics, Sim
 from rss_jax.tasks.system import Term
 
-GAIT_PERIOD = 0.6  # s
+GAIT_PERIOD = 0.4  # s; at 0.6 the walker takes several times as long to learn
 
 
 class World(NamedTuple):
@@ -27,6 +27,7 @@ class World(NamedTuple):
     previous_foot_sink: Array  # [4], downward speed a step ago; likewise
     phase: Array  # of the gait's clock, in [0, 1)
     estimator_drift: Array  # [4]
+    force: Array  # [3], the latest disturbance, in world axes
     until_push: Array  # int32, control steps
     since_push: Array  # int32, control steps; negative before the first push
 
@@ -91,7 +92,7 @@ def derive_view(model: mujoco.MjModel, world: World, poses: Kinematics) -> View:
         foot_velocity=poses.geom_velocity[np.array([model.geom(name).id for name in FEET])],
         clearance=lowest_points(model, poses, OTHER_PARTS),
         angular_momentum=poses.angular_momentum[BASE],
-        command=world.command.at(jnp.arctan2(rotation[1, 0], rotation[0, 0])),
+        command=world.command.at(heading(qpos[3:7])),
     )
 
 
@@ -112,7 +113,8 @@ BODY_TERMS = (
 WALKING_TERMS = (Term("command", lambda view: view.command), Term("clock", lambda view: view.clock))
 PRIVILEGED_TERMS = (
     Term("true_velocity", lambda view: view.velocity, "simulation"),
-    Term("true_angular_velocity", lambda view: view.angular_velocity, "simulation"),
+    Term("true_height", lambda view: view.height, "simulation"),
+    Term("force", lambda view: (view.world.force[:, None] * view.rotation).sum(0), "simulation"),
     Term("foot_height", lambda view: view.foot_height, "simulation"),
     Term("clearance", lambda view: view.clearance.min(), "simulation"),
     Term("hardware", _hardware, "simulation"),

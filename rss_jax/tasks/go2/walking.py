@@ -1,4 +1,4 @@
-"""The walker's dense reward. Its terms and weights follow Robot Safety Sandbox, but for the touchdown term."""
+"""The walker's dense reward. But for the two commented terms, it follows Robot Safety Sandbox."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -34,6 +34,8 @@ def walking_reward(view: View) -> Array:
     widths = jnp.where(moving, _WALKING_WIDTHS, _STANDING_WIDTHS)
     weighted_terms = {
         "linear tracking": (1.0, jnp.exp(-(_squared(command[:2] - velocity[:2]) + 2 * velocity[2] ** 2) / 0.25)),
+        # The bell above is flat a metre a second away from the command, so that alone it teaches a trot on the spot.
+        "velocity error": (-1.5, jnp.linalg.norm(command[:2] - velocity[:2])),
         "yaw tracking": (1.0, jnp.exp(-((command[2] - spin[2]) ** 2 + 0.05 * _squared(spin[:2])) / 0.5)),
         "posture": (1.0, jnp.exp(-jnp.mean((view.joint_offset / widths) ** 2))),
         "trot": (0.5, moving * trot_match(view)),

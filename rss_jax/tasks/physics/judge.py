@@ -1,6 +1,7 @@
 """C MuJoCo, in float64, as an independent judge of a batch of worlds."""
 
 import functools
+import logging
 
 import jax
 import mujoco
@@ -28,6 +29,8 @@ class Judge:
     """Steps batches with `mujoco.batch`. It keeps no state between calls, so it can run inside compiled code."""
 
     def __init__(self, model: mujoco.MjModel, threads: int = 0) -> None:
+        if not mujoco.get_mju_user_warning():  # each becomes a failure, and C would also write a log file for it
+            mujoco.set_mju_user_warning(logging.getLogger(__name__).debug)
         self._batch = functools.lru_cache(maxsize=1)(lambda worlds, _: Batch(model, worlds, threads))
         watching = model.sensor_type == mujoco.mjtSensor.mjSENS_CONTACT
         self._forces = model.sensor_adr[watching, None] + np.arange(3)

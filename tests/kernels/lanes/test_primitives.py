@@ -71,7 +71,8 @@ def test_random_numbers_match_bit_for_bit():
         chosen = lax.cond(seed % 2 == 0, lambda: a, lambda: jax.random.split(b, 30)[seed])
         last, each = lax.scan(lambda k, _: tuple(jax.random.split(k)), chosen, length=3)
         return (jax.random.bits(a, (2, 3)), jax.random.uniform(last, (4,)), jax.random.randint(b, (3,), -5, 50),
-                jax.random.key_data(each), jax.random.bits(jax.random.key(seed)), jax.random.permutation(a, 5))  # fmt: skip
+                jax.random.key_data(each), jax.random.bits(jax.random.key(seed)),
+                jax.random.permutation(a, 5))  # fmt: skip
 
     keys, seeds = jax.random.split(jax.random.key(1), 21), jnp.arange(21)
     assert_like_vmap(draw, keys, seeds, tolerance=0)
@@ -110,7 +111,8 @@ def test_tables_are_gathered_wherever_they_come_from():
 
     def f(shared, own, i):
         return ((2 * shared.T)[i[1], i[0]], jnp.asarray(table)[i[0]], (shared > 0)[i[0], :3], own[i], (own + 1)[i],
-                lax.dynamic_slice(shared, i, (2, 3)), lax.scan(lambda c, row: (c + row[0], c), own[0], shared))  # fmt: skip
+                lax.dynamic_slice(shared, i, (2, 3)),
+                lax.scan(lambda c, row: (c + row[0], c), own[0], shared))  # fmt: skip
 
     assert_like_vmap(f, table, normal(33, 60), index, in_axes=(None, 0, 0))
 

@@ -28,7 +28,9 @@ def in_c(go2):
         for twist, name in zip(twists, FEET, strict=False):
             mujoco.mj_objectVelocity(model, data, mujoco.mjtObj.mjOBJ_GEOM, model.geom(name).id, twist, 0)
         mujoco.mj_objectVelocity(model, data, mujoco.mjtObj.mjOBJ_XBODY, 1, twists[4], 1)
-        distances = [mujoco.mj_geomDistance(model, data, 0, model.geom(name).id, 9, None) for name in OTHER_PARTS + FEET]
+        distances = [
+            mujoco.mj_geomDistance(model, data, 0, model.geom(name).id, 9, None) for name in OTHER_PARTS + FEET
+        ]
         found.append({
             "clearance": distances[:19], "foot_height": distances[19:], "foot_velocity": twists[:4, 3:],
             "angular_velocity": twists[4, :3], "velocity": twists[4, 3:], "gravity": -data.xmat[1, 6:],

@@ -23,7 +23,8 @@ LINKAGE = """
   <worldbody><geom type="plane" size="0 0 1"/>
     <body name="a" pos="0 0 .3"><joint name="a" axis="0 1 0" damping=".1" frictionloss=".2" range="-60 60"/>
       <geom type="capsule" fromto="0 0 0 .3 0 0" size=".02" contype="0" conaffinity="0"/>
-      <body name="b" pos=".3 0 0"><joint type="ball" damping=".02" armature=".01"/><geom pos="0 0 -.22" size=".05"/></body>
+      <body name="b" pos=".3 0 0"><joint type="ball" damping=".02" armature=".01"/>
+        <geom pos="0 0 -.22" size=".05"/></body>
     </body>
     <body name="c" pos=".3 .2 .3"><freejoint/><geom size=".05" contype="0" conaffinity="0"/></body>
   </worldbody>
@@ -93,7 +94,7 @@ def test_other_models_match_c(options):
         data.ctrl = rng.uniform(-1, 1)
         mujoco.mj_step(model, data, 4)
         states.append(np.r_[data.qpos, data.qvel])
-    sim = jax.vmap(Sim.at)(*np.split(np.array(states), [model.nq], 1))
+    sim = jax.jit(jax.vmap(Sim.at))(*np.split(np.array(states), [model.nq], 1))
     drive = Drive(jnp.float32(rng.uniform(-0.2, 0.2, (200, 4, 1))), jnp.zeros((200, model.nbody, 6)), {})
     errors = np.abs(lane_map(Engine(model).step)(sim, drive).qvel - step_in_c(model, sim, drive)).max(1)
     assert np.median(errors) < 1e-4
@@ -114,13 +115,17 @@ def test_what_would_be_wrong_is_refused(options, named):
 
 def test_physics_asks_for_full_precision_on_a_gpu(go2, moving):
     traced = jax.jit(jax.vmap(go2.task.system.engine.step)).trace(*moving)
-    products = [line for line in traced.lower(lowering_platforms=["cuda"]).as_text().splitlines() if "dot_general" in line]
+    products = [
+        line for line in traced.lower(lowering_platforms=("cuda",)).as_text().splitlines() if "dot_general" in line
+    ]
     assert len(products) > 20
     assert all("HIGHEST" in line for line in products)
 
 
 def lying_down(model, worlds):
-    sim = jax.vmap(Sim.at)(np.tile([0, 0, 0.12, 0, 1, 0, 0, *model.key_qpos[0, 7:]], (worlds, 1)), np.zeros((worlds, 18)))
+    sim = jax.jit(jax.vmap(Sim.at))(
+        np.tile([0, 0, 0.12, 0, 1, 0, 0, *model.key_qpos[0, 7:]], (worlds, 1)), np.zeros((worlds, 18))
+    )
     return sim, Drive(jnp.tile(model.key_ctrl[0], (worlds, 200, 1)), jnp.zeros((worlds, model.nbody, 6)), {})
 
 
@@ -148,7 +153,7 @@ def test_the_judge_fails_a_world_whose_contacts_overflow():
         spec = mujoco.MjSpec.from_string(xml.format(memory, balls) + "</body></worldbody></mujoco>")
         watch_contacts(spec, [])
         model = spec.compile()
-        sim = jax.vmap(Sim.at)(model.qpos0[None], np.zeros((1, 6)))
+        sim = jax.jit(jax.vmap(Sim.at))(model.qpos0[None], np.zeros((1, 6)))
         assert Judge(model).step(sim, Drive(jnp.zeros((1, 1, 0)), jnp.zeros((1, 2, 6)), {})).fault[0] == overflows
 
 
