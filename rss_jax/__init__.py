@@ -6,9 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rss_jax import kernels as kernels
     from rss_jax.errors import InputError as InputError
-    from rss_jax.learners.model import PPO as PPO
-    from rss_jax.learners.model import ReachAvoidPPO as ReachAvoidPPO
-    from rss_jax.learners.model import SafetyPPO as SafetyPPO
+    from rss_jax.learners.controller import Controller as Controller
+    from rss_jax.learners.families import PPO as PPO
+    from rss_jax.learners.families import SAC as SAC
+    from rss_jax.learners.families import GameplayPPO as GameplayPPO
+    from rss_jax.learners.families import GameplaySAC as GameplaySAC
+    from rss_jax.learners.families import IsaacsPPO as IsaacsPPO
+    from rss_jax.learners.families import IsaacsSAC as IsaacsSAC
+    from rss_jax.learners.families import ReachAvoidPPO as ReachAvoidPPO
+    from rss_jax.learners.families import ReachAvoidSAC as ReachAvoidSAC
+    from rss_jax.learners.families import SafetyPPO as SafetyPPO
+    from rss_jax.learners.families import SafetySAC as SafetySAC
+    from rss_jax.learners.red_team import RedTeam as RedTeam
     from rss_jax.runs.run import load as load
     from rss_jax.tasks import margins as margins
     from rss_jax.tasks.env import make_tensor as make_tensor
@@ -25,7 +34,11 @@ if TYPE_CHECKING:
 _MODULES = {"kernels": "kernels", "margins": "tasks.margins"}
 _NAMES = {
     "errors": ["InputError"],
-    "learners.model": ["PPO", "ReachAvoidPPO", "SafetyPPO"],
+    "learners.controller": ["Controller"],
+    "learners.families": [
+        problem + family for problem in ("", "Safety", "ReachAvoid", "Isaacs", "Gameplay") for family in ("PPO", "SAC")
+    ],
+    "learners.red_team": ["RedTeam"],
     "runs.run": ["load"],
     "tasks.env": ["make_tensor"],
     "tasks.margins": ["compose"],

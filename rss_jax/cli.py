@@ -9,7 +9,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from rss_jax.errors import InputError, unknown
 from rss_jax.learners.settings import ALIASES
 from rss_jax.runs.recipes import parse_yaml
-from rss_jax.runs.report import caption, score_table
+from rss_jax.runs.report import caption, curve_table, notes, score_table
 from rss_jax.settings import annotations
 
 INTERRUPTED = 130  # the shell's status for Ctrl-C
@@ -37,10 +37,10 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{message}. See --help.")
 
     def add_settings(self, title: str, settings: type) -> None:
-        """A flag for each described field. Values stay text, to be checked as those of a recipe are."""
+        """A flag for each described field that has none. Values stay text, to be checked as those of a recipe are."""
         group, types = self.add_argument_group(title), annotations(settings)
         for field in dataclasses.fields(settings):
-            if "help" in field.metadata:
+            if "help" in field.metadata and _flag(field.name) not in self._option_string_actions:
                 flags = [_flag(field.name), *(_flag(alias) for alias, name in ALIASES.items() if name == field.name)]
                 kind = types[field.name]
                 options: dict[str, Any] = {"metavar": "|".join(get_args(kind)) if get_origin(kind) is Literal else "X"}
@@ -81,9 +81,17 @@ def keep_compiled_programs() -> None:
 
 
 def print_scores(scores: Mapping[str, Any]) -> None:
-    rows = score_table(scores)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     print(caption(scores))
+    _print_table(score_table(scores))
+    if "curve" in scores:
+        print()
+        _print_table(curve_table(scores))
+    for note in notes(scores):
+        print(note)
+
+
+def _print_table(rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 

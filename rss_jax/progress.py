@@ -1,7 +1,10 @@
 """A progress bar on a terminal, and a line for each tenth of the work in a log."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator, Mapping
+
+_SECONDS_BETWEEN_LINES = 20
 
 
 @contextlib.contextmanager
@@ -29,3 +32,22 @@ def training_progress(done: int, total: int) -> Iterator[Callable[[Mapping[str, 
 
     with bar:
         yield show
+
+
+@contextlib.contextmanager
+def status_lines() -> Iterator[Callable[[str], None]]:
+    """For work of unknown length: one changing line on a terminal, and a line now and then in a log."""
+    from rich import console
+
+    terminal, last_logged = console.Console(stderr=True, markup=False, highlight=False), time.monotonic()
+
+    def say(text: str) -> None:
+        nonlocal last_logged
+        status.update(text)
+        if not terminal.is_terminal and time.monotonic() - last_logged > _SECONDS_BETWEEN_LINES:
+            last_logged = time.monotonic()
+            terminal.print(text)
+
+    status = terminal.status("playing", refresh_per_second=4)
+    with status if terminal.is_terminal else contextlib.nullcontext():
+        yield say

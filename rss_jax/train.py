@@ -3,13 +3,14 @@
 import argparse
 import contextlib
 import pathlib
+import shlex
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 from rss_jax import cli
 from rss_jax.errors import InputError
-from rss_jax.learners.settings import PPOSettings
+from rss_jax.learners.settings import GameSettings, PPOSettings, SACSettings, Settings
 from rss_jax.progress import training_progress
 from rss_jax.runs.config import RunSettings, resolve
 from rss_jax.runs.directory import RunDirectory
@@ -25,7 +26,11 @@ def _parser() -> cli.Parser:
     parser.add_argument("--resume", metavar="RUN", help="go on from a run's last checkpoint")
     parser.add_argument("--normalize-reward", "--normalize-g", action="store_true", help=argparse.SUPPRESS)  # refused
     parser.add_settings("the run", RunSettings)
+    parser.add_argument("--force-max", metavar="X", help="short for --env-override force_max=X")
+    parser.add_settings("both families", Settings)
     parser.add_settings("PPO", PPOSettings)
+    parser.add_settings("SAC", SACSettings)
+    parser.add_settings("with --adversary", GameSettings)
     return parser
 
 
@@ -56,7 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if resumed:
             held.enter_context(resumed.locked())
         job = Job(config, resumed)
-        directory = resumed or out or RunDirectory.numbered(config.run.task)
+        directory = resumed or out or RunDirectory.numbered(config.name)
         if not resumed:
             held.enter_context(directory.locked())
             directory.require_unused()
@@ -70,6 +75,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return cli.INTERRUPTED
         cli.print_scores(job.evaluate(directory))
     print(f"Report: {directory.report}")
+    if config.run.adversary:
+        print(f"To measure robustness: python -m rss_jax.evaluate {shlex.quote(str(directory.path))} --attack fresh")
     return 0
 
 

@@ -6,12 +6,15 @@ import sys
 import pytest
 
 os.environ.setdefault("RSS_JAX_CACHE", str(pathlib.Path(__file__).parents[1] / ".test_cache"))
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # XLA spends far longer compiling toys than running them
 
 import jax
 import toys
 
 import rss_jax
+from rss_jax import cli
 
+cli.keep_compiled_programs()
 jax.config.update("jax_num_cpu_devices", 2)  # for shard_map, and for checkpoints that cross device layouts
 for toy in toys.SPECS:
     rss_jax.register(toy)

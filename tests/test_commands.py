@@ -101,6 +101,24 @@ def test_evaluate_repeats_the_run_s_own_evaluation_and_takes_overrides(finished,
     assert scores("--env-override", "drift=2e-1")["safe_rate"] == 0
 
 
+def test_a_two_player_run_can_be_attacked_in_every_way(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    flags = "--task toy_reach --family off_policy --adversary --force-max 0.03 --num-envs 64 --net 8 --dstb-net 8"
+    assert train.main([*flags.split(), "--steps", "1", "--eval-episodes", "50"]) == 0
+    assert "--attack fresh" in capsys.readouterr().out
+
+    def output(*flags):
+        assert evaluate.main(["runs/toy_reach_sac_adv_1", "--episodes", "50", "--attack", *flags]) == 0
+        return capsys.readouterr().out
+
+    assert "not robustness" in output("trained")
+    assert json.loads(output("random", "--force", "2", "--json"))["safe_rate"] == 0
+    assert "Break force" in output("fresh", "--restarts", "1", "--steps", "1")
+    attacked = RunDirectory(pathlib.Path("runs/toy_reach_sac_adv_attacked_1"))
+    assert json.loads(attacked.evaluation.read_text())["force"] == 0.03
+    assert "Survival against force" in attacked.report.read_text()
+
+
 def test_a_policy_saved_on_one_device_layout_acts_alike_on_another(python, finished, tmp_path):
     policy = rss_jax.load(finished.path).policy
     replicated = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), ["devices"]), jax.P())
@@ -162,9 +180,18 @@ def test_a_user_s_text_stays_text_in_the_report(finished, tmp_path):
         (train, "--resume run --lr 1", "takes only --steps"),
         (train, "--resume damaged", "is damaged"),
         (train, "--resume go2_stabilize", "--load go2_stabilize"),
+        (train, "--task toy_avoid --adversary", "has no adversary"),
+        (train, "--task toy_reach --adversary --force-max=-1e0", "force_max cannot be"),
+        (train, "--task toy_reach --family sac --n-epochs 3", "n_epochs is a setting of PPO"),
+        (train, "--task go2_stabilize --family sac --buffer-size 1e9", "GB of memory"),
         (train, "", "Name a task"),
         (evaluate, "rum", "Did you mean 'run'"),
         (evaluate, "damaged", "is damaged"),
+        (evaluate, "go2_stabilize --attack trained", "no trained attacker"),
+        (evaluate, "go2_stabilize --attack fresh --force -5", "force cannot be '-5'"),
+        (evaluate, "go2_stabilize --force 5", "when the attack is none"),
+        (evaluate, "go2_stabilize --attack fresh --out run", "already holds a run"),
+        (evaluate, "run --attack fresh", "has no adversary"),
         (evaluate, "run --episodes 0", "episodes cannot be '0'"),
         (evaluate, "run --backend mujoco", "no MuJoCo model"),
     ],

@@ -20,9 +20,10 @@ class Line(System):
     low: float = -0.5
     high: float = 0.5
     broken_above: float = 1e9
+    force_max: float = 0.02
 
     action_size = disturbance_size = 1
-    period, force_max = 0.1, 0.02
+    period = 0.1
     terms = (Term("position", lambda x: x), Term("square", lambda x: x * x, "simulation"))
 
     def spawn(self, key, level):
@@ -48,7 +49,7 @@ SPECS = [
         curriculum=lambda _, progress: progress,
     ),
 ]  # fmt: skip
-QUICK = {"net": (16, 16), "n_steps": 16, "batch_size": 256, "learning_rate": 3e-3}
+QUICK = {"net": (16, 16), "n_steps": 16, "batch_size": 256, "learning_rate": 3e-3, "final_lr_factor": 1.0}
 
 
 def assert_trees_equal(a, b):

@@ -42,6 +42,7 @@ class Networks:
     actor_layers: tuple[int, ...]
     critic_layers: tuple[int, ...]
     activation: Activation
+    q_inputs: int = 0  # for SAC, the actions of all players: there are then two critics, of state and actions
 
     @property
     def _actor(self) -> Perceptron:
@@ -53,10 +54,14 @@ class Networks:
 
     def init(self, key: Array, std: float = 1.0) -> Weights:
         actor_key, critic_key = jax.random.split(key)
+
+        def critic(key: Array) -> Any:
+            return self._critic.init(key, jnp.zeros(self.critic_inputs + self.q_inputs))["params"]
+
         return Weights(
             self._actor.init(actor_key, jnp.zeros(self.actor_inputs))["params"],
             jnp.full(self.actions, math.log(std), jnp.float32),
-            self._critic.init(critic_key, jnp.zeros(self.critic_inputs))["params"],
+            tuple(map(critic, jax.random.split(critic_key))) if self.q_inputs else critic(critic_key),
         )
 
     def mean_action(self, weights: Weights, features: Array) -> Array:
@@ -64,6 +69,11 @@ class Networks:
 
     def value(self, weights: Weights, features: Array) -> Array:
         return jnp.asarray(self._critic.apply({"params": weights.critic}, features[..., -self.critic_inputs :]))[..., 0]
+
+    def q_values(self, critics: Any, features: Array, actions: Array) -> Array:
+        """[critics, ...]"""
+        inputs = jnp.concatenate([features[..., -self.critic_inputs :], actions], -1)
+        return jnp.stack([jnp.asarray(self._critic.apply({"params": critic}, inputs))[..., 0] for critic in critics])
 
 
 def log_probability(noise: Array, log_std: Array) -> Array:

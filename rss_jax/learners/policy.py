@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import pathlib
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +14,16 @@ from jax.typing import ArrayLike
 
 from rss_jax import storage
 from rss_jax.errors import InputError
-from rss_jax.learners.networks import Networks, Weights
+from rss_jax.learners.networks import Networks, Weights, log_probability
 from rss_jax.learners.normalizer import Normalizer
 from rss_jax.tasks.task import Task
+
+_STATISTICS_STRIDE = 4  # consecutive steps are too alike to tell the normaliser more
+
+
+class Draw(NamedTuple):
+    action: Array
+    log_probability: Array  # up to a constant
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +31,7 @@ class PolicyInfo:
     networks: Networks
     problem: str  # what the critic estimates
     terms: tuple[tuple[str, int], ...]  # the name and size of each part of the actor's observation, in order
+    squashed: bool = False  # the action is the tanh of the Gaussian, as in SAC
 
 
 @jax.tree_util.register_dataclass
@@ -42,10 +51,27 @@ class Policy:
             raise InputError(
                 f"An observation has {networks.actor_inputs} numbers; this has shape {np.shape(observation)}."
             )
-        action = networks.mean_action(self.weights, self.normalizer(jnp.asarray(observation)))
-        if key is not None:
-            action += jnp.exp(self.weights.log_std) * jax.random.normal(key, action.shape)
-        return jnp.clip(action, -1.0, 1.0)
+        return jnp.clip(self.draw(jnp.asarray(observation), key).action, -1.0, 1.0)
+
+    def draw(self, features: Array, key: Array | None) -> Draw:
+        """As a call, but before any clipping, and from raw features of which the leading ones are the observation."""
+        networks, log_std = self.info.networks, self.weights.log_std
+        mean = networks.mean_action(self.weights, self.normalizer(features[..., : networks.actor_inputs]))
+        noise = jnp.zeros_like(mean) if key is None else jax.random.normal(key, mean.shape)
+        action, density = mean + jnp.exp(log_std) * noise, log_probability(noise, log_std)
+        if self.info.squashed:
+            log_slope = 2 * (np.log(2) - action - jax.nn.softplus(-2 * action))  # of tanh, and finite far out
+            return Draw(jnp.tanh(action), density - log_slope.sum(-1))
+        return Draw(action, density)
+
+    def value(self, features: Array) -> Array:
+        """PPO's critic, on raw features."""
+        return self.info.networks.value(self.weights, self.normalizer(features))
+
+    def with_statistics_of(self, features: Array, enabled: Array) -> "Policy":
+        """After the normaliser has seen raw features [steps, worlds, size]."""
+        samples = features[::_STATISTICS_STRIDE].reshape(-1, features.shape[-1])
+        return dataclasses.replace(self, normalizer=self.normalizer.updated(samples, enabled > 0))
 
     def check_fits(self, task: Task) -> None:
         ours, theirs = (self.info.terms, self.info.networks.actions), (layout(task), task.action_size)

@@ -21,6 +21,7 @@ class RunDirectory:
 
     config = property(lambda self: self.path / "config.yaml")
     policy = property(lambda self: self.path / "policy.npz")
+    attacker = property(lambda self: self.path / "attacker.npz")
     metrics = property(lambda self: self.path / "metrics.jsonl")
     evaluation = property(lambda self: self.path / "evaluation.json")
     report = property(lambda self: self.path / "report.html")
@@ -39,10 +40,10 @@ class RunDirectory:
         raise unknown("run or shipped policy", str(run), [*shipped, *map(str, path.parent.glob("*/"))])
 
     @staticmethod
-    def numbered(task: str) -> "RunDirectory":
+    def numbered(name: str) -> "RunDirectory":
         """A new directory under runs/. Making it is the test, so two processes never take the same."""
         for number in itertools.count(1):
-            path = pathlib.Path("runs", f"{task}_{number}")
+            path = pathlib.Path("runs", f"{name}_{number}")
             path.parent.mkdir(exist_ok=True)
             with contextlib.suppress(FileExistsError):
                 path.mkdir()

@@ -15,16 +15,39 @@ th, td { padding: .3rem 1.4rem .3rem 0; text-align: left; border-bottom: 1px sol
 img { max-width: 100% } pre { background: #f6f8fa; padding: 1rem; overflow-x: auto }
 """
 _PLOT_COLUMNS, _PLOT_POINTS = 3, 400
+_ATTACKS = {
+    "none": "no attack",
+    "random": "a random force of {force:g}",
+    "trained": "its own attacker at a force of {force:g}",
+    "fresh": "the red team at a force of {force:g}",
+}
 
 
 def caption(scores: Scores) -> str:
     overrides = "".join(f", {name}={value}" for name, value in scores["env_overrides"].items())
-    return f"{scores['task']}{overrides}: {scores['episodes']:,} episodes on {scores['backend']}, with 95% intervals"
+    episodes = f"{scores['episodes']:,} episodes on {scores['backend']}"
+    return (
+        f"{scores['task']}{overrides}: {episodes}, {_ATTACKS[scores['attack']].format_map(scores)}, with 95% intervals"
+    )
+
+
+def notes(scores: Scores) -> list[str]:
+    """What a reader must know beside the table."""
+    if scores["attack"] == "trained":
+        return ["This is not robustness: a policy learns the habits of its own attacker. Use --attack fresh."]
+    if scores["attack"] != "fresh":
+        return []
+    steps = ", ".join(f"{steps / 1e6:.3g}M" for steps in scores["attacker_steps"])
+    return [
+        f"Worst attack: {scores['worst_attack']}. The new attackers trained for {steps} steps.",
+        f"Break force: {scores['break_force']:.3g}, the largest that 95% of episodes survive on "
+        f"{scores['curve_backend']}. A stronger attacker may find less.",
+    ]
 
 
 def score_table(scores: Scores) -> list[list[str]]:
     """Rows of text, headings first."""
-    controllers = {"policy": scores, **scores["baselines"]}
+    controllers = {"policy": scores, **scores.get("baselines", {})}
     names = sorted(name for name in scores if f"{name}_interval" in scores)
     names.sort(key=lambda name: name not in ("safe_rate", "success_rate"))
 
@@ -36,6 +59,30 @@ def score_table(scores: Scores) -> list[list[str]]:
 
     rows = [[name.replace("_", " "), *(cell(column, name) for column in controllers.values())] for name in names]
     return [["", *(name.replace("_", " ") for name in controllers)], *rows]
+
+
+def curve_table(scores: Scores) -> list[list[str]]:
+    def row(point: Scores) -> list[str]:
+        survival = "{:.3f} [{:.3f}, {:.3f}]".format(point["safe_rate"], *point["safe_rate_interval"])
+        return [f"{point['force']:.3g}", survival, point["worst_attack"]]
+
+    return [["force", "safe rate", "worst attack"], *map(row, scores["curve"])]
+
+
+def draw_survival(axes: Any, scores: Scores, label: str) -> None:
+    points = [(p["force"], p["safe_rate"], *p["safe_rate_interval"]) for p in scores["curve"]]
+    force, rate, low, high = zip(*points, strict=True)
+    (line,) = axes.plot(force, rate, marker=".", label=label)
+    axes.fill_between(force, low, high, color=line.get_color(), alpha=0.2)
+    axes.axvline(scores["break_force"], color=line.get_color(), linestyle=":")
+    axes.set(xlabel="force", ylabel="share of episodes that survive", ylim=(-0.02, 1.02))
+    axes.grid(alpha=0.3)
+
+
+def _image(figure: Any, description: str) -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format="svg")
+    return f'<img alt="{description}" src="data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}">'
 
 
 def _curves(records: Sequence[Mapping[str, float]]) -> str:
@@ -54,17 +101,17 @@ def _curves(records: Sequence[Mapping[str, float]]) -> str:
         axes.set_xlabel("million steps", fontsize=8)
         axes.tick_params(labelsize=8)
         axes.grid(alpha=0.3)
-    image = io.BytesIO()
-    figure.savefig(image, format="svg")
-    return f'<img alt="Training curves" src="data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}">'
+    return _image(figure, "Training curves")
 
 
-def render(description: str, recipe: str, records: Sequence[Mapping[str, float]], scores: Scores) -> str:
-    rows = (
-        "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
-        for i, row in enumerate(score_table(scores))
-        for tag in ["td" if i else "th"]
-    )
+def _table(rows: list[list[str]]) -> str:
+    def line(row: list[str], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
+
+    return f"<table>{line(rows[0], 'th')}{''.join(line(row, 'td') for row in rows[1:])}</table>"
+
+
+def _page(description: str, scores: Scores, rest: str) -> str:
     title = html.escape(scores["task"])
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -72,10 +119,26 @@ def render(description: str, recipe: str, records: Sequence[Mapping[str, float]]
 <h1>{title}</h1><p>{html.escape(description)}</p>
 <h2>Evaluation</h2>
 <p>{html.escape(caption(scores))}. The policy plays its mean action, at full difficulty.</p>
-<table>{"".join(rows)}</table>
-<h2>Training</h2>
-<p>Rollouts carry exploration noise, so they score below the evaluation.</p>
-{_curves(records) if records else "<p>No steps were taken.</p>"}
-<h2>Recipe</h2><pre>{html.escape(recipe)}</pre>
+{_table(score_table(scores))}
+{"".join(f"<p>{html.escape(note)}</p>" for note in notes(scores))}
+{rest}
 </html>
 """
+
+
+def render(description: str, recipe: str, records: Sequence[Mapping[str, float]], scores: Scores) -> str:
+    rest = f"""<h2>Training</h2>
+<p>Rollouts carry exploration noise, so they score below the evaluation. Nothing on this page measures robustness,
+even where training had attackers: that takes <code>evaluate --attack fresh</code>.</p>
+{_curves(records) if records else "<p>No steps were taken.</p>"}
+<h2>Recipe</h2><pre>{html.escape(recipe)}</pre>"""
+    return _page(description, scores, rest)
+
+
+def render_attack(description: str, scores: Scores) -> str:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    draw_survival(figure.add_subplot(), scores, "")
+    rest = f"<h2>Survival against force</h2>{_image(figure, 'Survival against force')}{_table(curve_table(scores))}"
+    return _page(description, scores, rest)

@@ -2,14 +2,21 @@
 
 import dataclasses
 import functools
+import json
 import pathlib
 from typing import Any
 
+from rss_jax import storage
+from rss_jax.errors import InputError
+from rss_jax.learners.attacks import Attack, Attackers, random_scripts
 from rss_jax.learners.evaluation import Scores, evaluate
 from rss_jax.learners.policy import Policy
-from rss_jax.runs.config import FORMAT_VERSION, Config, resolve
+from rss_jax.learners.red_team import RedTeam
+from rss_jax.runs import report
+from rss_jax.runs.config import FORMAT_VERSION, AttackKind, Config, resolve
 from rss_jax.runs.directory import RunDirectory
 from rss_jax.runs.recipes import read_recipe
+from rss_jax.settings import NonNegative, convert
 from rss_jax.tasks.env import TensorEnv
 from rss_jax.tasks.registry import make
 from rss_jax.tasks.task import Task
@@ -29,17 +36,57 @@ class Run:
         return make(self.config.run.task, **self.config.run.env_overrides)
 
     def evaluate(
-        self, episodes: int = 1000, backend: str = "auto", seed: int = 0, env_overrides: dict[str, Any] | None = None
-    ) -> Scores:
-        """Outcomes with intervals. The overrides change the task's settings."""
+        self, episodes: int = 1000, backend: str = "auto", seed: int = 0, env_overrides: dict[str, Any] | None = None,
+        attack: AttackKind = "none", force: float | None = None, **red_team: Any,
+    ) -> Scores:  # fmt: skip
+        """Outcomes with intervals.
+
+        Args:
+            env_overrides: change the task's settings.
+            attack: only "fresh", the red team, measures robustness.
+            force: of the attack; by default the task's `force_max`.
+            **red_team: further arguments of `RedTeam`.
+        """
         task = make(self.config.run.task, **self.config.run.env_overrides | (env_overrides or {}))
-        return score(self.policy, TensorEnv(task, episodes, backend, seed))
+        env = TensorEnv(task, episodes, backend, seed)
+        if convert("attack", attack, AttackKind) == "fresh":
+            return _conditions(env, attack) | RedTeam(self.policy, env, force, **red_team).report()
+        if red_team or (attack == "none" and force is not None):
+            raise InputError(f"{next(iter(red_team), 'force')} has no meaning when the attack is {attack}.")
+        if attack == "none":
+            return score(self.policy, env)
+        task.require_adversary()
+        force = convert("force", task.system.force_max if force is None else force, NonNegative)
+        return (
+            _conditions(env, attack) | {"force": force} | evaluate(self.policy, env, self._attack(attack, env), force)
+        )
+
+    def _attack(self, kind: AttackKind, env: TensorEnv) -> Attack:
+        if kind == "random":
+            return random_scripts(env.num_envs, env.task.system.disturbance_size)
+        if not self.config.run.adversary:
+            raise InputError("This run had one player, so it has no trained attacker. Use --attack fresh.")
+        return Attackers.of(Policy.load(self.directory.attacker))
+
+
+def _conditions(env: TensorEnv, attack: AttackKind) -> Scores:
+    return {
+        "version": FORMAT_VERSION, "task": env.task.spec.task_id, "env_overrides": env.task.overrides,
+        "backend": env.batch.backend, "seed": env.seed, "attack": attack,
+    }  # fmt: skip
 
 
 def score(policy: Policy, env: TensorEnv) -> Scores:
-    """The contents of evaluation.json: the scores, and the conditions under which they hold."""
-    conditions = {"task": env.task.spec.task_id, "env_overrides": env.task.overrides, "backend": env.batch.backend}
-    return {"version": FORMAT_VERSION, **conditions, "seed": env.seed, **evaluate(policy, env)}
+    """The contents of evaluation.json: the scores with no attack, and the conditions under which they hold."""
+    return _conditions(env, "none") | evaluate(policy, env)
+
+
+def write_attack_report(directory: RunDirectory, run: Run, scores: Scores) -> None:
+    with directory.locked():
+        storage.write_text(directory.evaluation, json.dumps(scores, indent=2) + "\n")
+        storage.write_text(
+            directory.report, report.render_attack(f"The red team against {run.directory.path.name}.", scores)
+        )
 
 
 def load(run: str | pathlib.Path) -> Run:

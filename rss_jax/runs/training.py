@@ -11,7 +11,8 @@ from typing import Any
 from rss_jax import storage
 from rss_jax.errors import InputError
 from rss_jax.learners.evaluation import Scores
-from rss_jax.learners.model import PPO
+from rss_jax.learners.families import LEARNERS
+from rss_jax.learners.model import Learner
 from rss_jax.learners.policy import Policy
 from rss_jax.runs import report
 from rss_jax.runs.config import Config
@@ -51,19 +52,20 @@ class Job:
             raise InputError("The mujoco back end is the independent judge, so it is for evaluate only.")
         if run.reset_log_std and not run.load:
             raise InputError("reset_log_std applies to a warm start. Give --load, or set --init-std.")
-        env = TensorEnv(make(run.task, **run.env_overrides), run.num_envs, run.backend, run.seed)
+        env = TensorEnv(make(run.task, **run.env_overrides), run.num_envs, run.backend, run.seed, run.adversary)
         self._evaluation_env = env.resized(run.eval_episodes)
         if resumed and resumed.checkpoints():
             self.model = _restore(resumed, config, env)
         else:
-            self.model = PPO("MlpPolicy", env, **vars(config.learner))
+            self.model = LEARNERS[run.family]("MlpPolicy", env, **config.learner_values)
             if run.load:
                 source = RunDirectory.find(run.load)
                 self.model.warm_start(Policy.load(source.policy), run.reset_log_std)
                 run = dataclasses.replace(
                     run, load=source.path.name if source.is_shipped else str(source.path.resolve())
                 )
-        self.config = Config(dataclasses.replace(run, env_overrides=env.task.overrides), self.model.settings)
+        run = dataclasses.replace(run, env_overrides=env.task.overrides)
+        self.config = Config(run, self.model.settings, self.model.game_settings)
 
     def train(self, directory: RunDirectory, on_record: Callable[[Record], None]) -> bool:
         """Returns whether training finished. If it was interrupted, it is saved."""
@@ -96,6 +98,8 @@ class Job:
         directory.checkpoint_folder.mkdir(exist_ok=True)
         self.model.save(directory.checkpoint_at(self.model.num_timesteps))
         self.model.policy.save(directory.policy)
+        if self.model.attacker:
+            self.model.attacker.save(directory.attacker)
         directory.drop_old_checkpoints()
 
     def evaluate(self, directory: RunDirectory) -> Scores:
@@ -108,14 +112,15 @@ class Job:
         return scores
 
 
-def _restore(directory: RunDirectory, config: Config, env: TensorEnv) -> PPO:
+def _restore(directory: RunDirectory, config: Config, env: TensorEnv) -> Learner:
     *older, latest = directory.checkpoints()
     try:
-        model = PPO.load(latest, env)
+        model = LEARNERS[config.run.family].load(latest, env)
     except InputError as error:
         way_out = f"from {older[-1].name}" if older else "from the start"
         raise InputError(f"{error} Move that file away, and --resume will go on {way_out}.") from None
-    if edited := [name for name, value in vars(config.learner).items() if value != getattr(model.settings, name)]:
+    stored = Config(config.run, model.settings, model.game_settings).learner_values
+    if edited := [name for name, value in config.learner_values.items() if value != stored.get(name)]:
         raise InputError(
             f"{directory.config} and the checkpoint disagree on {', '.join(edited)}. Use --load to change settings."
         )

@@ -29,8 +29,8 @@ class TensorEnv:
     def __init__(
         self, task: Task, num_envs: int, backend: str = "auto", seed: int = 0, adversary: bool = False
     ) -> None:
-        if adversary and not task.spec.supports_adversary:
-            raise InputError(f"{task.spec.task_id} has no adversary.")
+        if adversary:
+            task.require_adversary()
         self.task, self.adversary, self.batch = task, adversary, Batch(task, backend)
         self.num_envs = settings.convert("num_envs", num_envs, settings.Count)
         self.seed = settings.convert("seed", seed, settings.Seed)

@@ -33,7 +33,8 @@ class TaskSpec:
         failure_reward: paid in place of that reward on a step that fails.
         metrics_fn: from the state and the view to {name: (value, weight)}. Reports give each weighted mean.
         curriculum: from an episode's last state and the share of training done to the next episode's level.
-        recipe: the training settings that suit the task, with the keys of a recipe file.
+        recipe: the training settings that suit the task, with the keys of a recipe file. Those for one learner go
+            in a section named ppo or sac, to which ppo_adv or sac_adv adds when there is an adversary.
     """
 
     task_id: str
@@ -57,6 +58,7 @@ class TaskSpec:
 
 # Each of these modules has a dictionary SPECS, and is imported when one of its tasks is first needed.
 _BUILT_IN = dict.fromkeys(("go2_stabilize", "go2_locomote", "go2_walker_flat"), "rss_jax.tasks.go2.flat")
+_BUILT_IN |= {name: f"rss_jax.tasks.small.{name}" for name in ("bicycle5d", "double_integrator", "pendulum")}
 _REGISTERED: dict[str, TaskSpec] = {}
 
 

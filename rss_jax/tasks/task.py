@@ -70,6 +70,10 @@ class Task:
     def mj_model(self) -> "mujoco.MjModel":
         return self.mujoco_system.mj_model
 
+    def require_adversary(self) -> None:
+        if not self.spec.supports_adversary:
+            raise InputError(f"{self.spec.task_id} has no adversary.")
+
     def reset(self, key: Array, level: ArrayLike = 1.0) -> State:
         """A fresh spawn with fresh randomisation, by default at full difficulty."""
         spawn_key, key = jax.random.split(jax.random.key_data(key))
@@ -129,14 +133,15 @@ class Task:
         reward = self.spec.reward_fn(self.system.view(state.world))
         return jnp.where(self.margins(state)[0] < 0, self.spec.failure_reward, _finite(reward))
 
-    def outcome(self, state: State) -> Outcome:
+    def outcome(self, state: State, horizon: Array | None = None) -> Outcome:
+        """The time limit is `horizon` steps, or by default `episode_steps`."""
         success = state.reached & ~state.failed
         ended = {
             "failure": state.failed,
             "reach-avoid": state.failed | success,
             "timeout": ~self.system.is_sound(state.world),  # there is nothing left to simulate
         }[self.end_criterion]
-        timeout = (state.steps >= self.episode_steps) & ~ended
+        timeout = (state.steps >= (self.episode_steps if horizon is None else horizon)) & ~ended
         return Outcome(state.failed, success, timeout, ended | timeout)
 
     def observe(self, state: State) -> Array:

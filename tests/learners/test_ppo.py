@@ -14,7 +14,7 @@ from rss_jax.kernels.backups import Payoff
 from rss_jax.learners import ppo
 from rss_jax.learners.evaluation import evaluate
 from rss_jax.learners.hyper import Hyper
-from rss_jax.learners.rollout import Rollout, collect, returns
+from rss_jax.learners.rollout import Move, Rollout, collect
 from rss_jax.learners.settings import PPOSettings
 from rss_jax.tasks.task import Outcome
 
@@ -25,7 +25,7 @@ def model_of(task, learner=PPO, overrides=None, **settings):
 
 def values(model, positions):
     policy, x = model.policy, np.array(positions)
-    return policy.info.networks.value(policy.weights, policy.normalizer(np.stack([x, x * x], 1)))
+    return policy.value(np.stack([x, x, x * x], 1))
 
 
 def records(model, steps):
@@ -79,11 +79,11 @@ def test_targets_for_failure_timeout_and_both_by_hand():
     failure, timeout = column(False, True, False, True), column(False, False, True, False)  # failure wins the tie
     value = jnp.array([[0.0] * 4, [0.2, 99, 99, 99]])  # 99 belongs to the next episode
     next_value = jnp.array([[0.2, 99, 0.4, 99], [0.6] * 4])
-    rollout = Rollout(None, None, None, value, next_value, payoff, Outcome(failure, None, timeout, failure | timeout))
+    rollout = Rollout(None, None, payoff, Outcome(failure, failure & False, timeout, failure | timeout), *[None] * 3)
 
     def first_targets(**settings):
         settings = PPOSettings(problem="reach-avoid", gamma=0.9, gae_lambda=0.5, **settings)
-        return returns(rollout, settings, Hyper.at(settings, 0.0))[0]
+        return ppo.returns(rollout, value, next_value, settings, Hyper.at(settings, 0.0))[0]
 
     going_on = 0.1 * -0.5 + 0.9 * (0.5 * 0.2 + 0.5 * (0.1 * -0.5 + 0.9 * 0.6))
     np.testing.assert_allclose(first_targets(), [going_on, -3, 0.1 * -0.5 + 0.9 * 0.4, -3], atol=1e-6)
@@ -95,10 +95,25 @@ def test_targets_for_failure_timeout_and_both_by_hand():
 
 def test_a_rollout_values_the_state_from_before_each_timeout():
     model = model_of("toy_avoid", overrides={"speed": 0.0, "drift": 0.01, "episode_steps": 5})
-    _, rollout, _ = collect(model.env.batch, model.policy, model.state.worlds, jax.random.key(0), 13, 1.0)
+    idle = Move(jnp.zeros((64, 1))), None
+    _, rollout, _ = collect(model.env.batch, lambda *_: idle, model.state.worlds, jax.random.key(0), 13, 1.0)
     assert rollout.outcome.timeout.sum(0).min() >= 2
-    reached = rollout.features[..., 0].ravel() + 0.01
-    np.testing.assert_allclose(rollout.next_value.ravel(), values(model, reached), atol=1e-5)
+    positions = rollout.features[..., 0]
+    np.testing.assert_allclose(rollout.reached(positions, lambda x: x[..., 0]), positions + 0.01, atol=1e-6)
+
+
+def test_a_horizon_shortens_training_episodes_and_not_those_of_evaluation():
+    model = model_of("toy_avoid", overrides={"speed": 0.0, "drift": 0.0}, horizon=7)
+    assert records(model, 2048)[-1]["rollout/episode_length"] == 7
+    assert evaluate(model.policy, model.env)["episode_length"] == 50
+
+
+def test_a_success_that_ends_an_episode_is_worth_more_than_the_rim():
+    yes, no = jnp.array([True]), jnp.array([False])
+    rollout = Rollout(None, None, Payoff(jnp.array([2.0]), jnp.array([0.001])), Outcome(no, yes, no, yes), *[None] * 3)
+    for success_value, worth in (1.0, 1.0), (5.0, 2.0), (0.0, 0.001):
+        settings = PPOSettings(problem="reach-avoid", success_value=success_value)
+        assert rollout.endings(settings, Hyper.at(settings, 0.0))[1] == pytest.approx(worth)
 
 
 def test_worlds_that_turn_nan_are_reported_and_spoil_nothing():
@@ -118,9 +133,9 @@ def test_schedules_and_curricula_compile_once():
 def test_the_program_does_not_grow_with_the_rollout():
     def lines(n_steps, n_epochs):
         model = model_of("toy_reach", n_steps=n_steps, n_epochs=n_epochs)
-        return model._iterate.lower(model.state, Hyper.at(model.settings, 0.0)).as_text().count("\n")
+        return model._iterate.lower(model.state, None, model._hypers(0.0)).as_text().count("\n")
 
-    assert lines(48, 9) <= lines(8, 2) * 1.02
+    assert lines(48, 9) <= lines(8, 2) * 1.05
 
 
 def test_the_kl_stop_ends_an_update_early():

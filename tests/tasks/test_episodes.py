@@ -11,7 +11,7 @@ from toys import assert_trees_equal
 import rss_jax
 from rss_jax.tasks.batch import Batch
 
-WORLDS, STEPS = 24, 30
+WORLDS, STEPS = 48, 30
 CASES = [
     *((name, "lanes") for name in rss_jax.list_tasks() if not name.startswith("toy")),
     ("go2_stabilize", "xla"),
@@ -21,7 +21,7 @@ CASES = [
 
 class Case:
     def __init__(self, name, backend):
-        self.task = rss_jax.make(name, episode_steps=STEPS)
+        self.task = rss_jax.make(name, episode_steps=STEPS, end_criterion="failure")
         self.batch = Batch(self.task, backend)
         self.step = jax.jit(self.batch.step)
         self.margins = jax.jit(jax.vmap(self.task.margins))
@@ -32,8 +32,9 @@ class Case:
     def history(self):
         """The states and transitions of worlds that range from idle to thrashing."""
         rng, state, steps = np.random.default_rng(0), self.start, []
+        lean = rng.uniform(-1, 1, self.still.shape)
         for _ in range(20 * STEPS):
-            action = np.float32(np.linspace(0, 1, WORLDS)[:, None] * rng.uniform(-1, 1, self.still.shape))
+            action = np.float32(np.linspace(0, 1, WORLDS)[:, None] * (lean + rng.uniform(-1, 1, lean.shape)))
             state, transition = self.step(state, action)
             steps.append((state, transition))
         return jax.tree.map(lambda *xs: np.stack(xs), *steps)
@@ -81,6 +82,10 @@ def test_margins_are_those_of_the_returned_state(case):
 def test_the_last_transition_comes_from_before_the_reset(case):
     _, ending = case.step(case.start._replace(steps=case.start.steps + STEPS - 1), case.still)
     _, going_on = case.step(case.start, case.still)
+    assert ending.outcome.done.all()
+    kept = np.flatnonzero(~going_on.outcome.done)
+    assert len(kept) > WORLDS / 2
+    ending, going_on = world((ending, going_on), kept)
     assert ending.outcome.timeout.all()
     assert_trees_equal((ending.final_observation, ending.g, ending.l), (going_on.observation, going_on.g, going_on.l))
     assert (ending.observation.actor != ending.final_observation.actor).any(1).all()
@@ -97,18 +102,19 @@ def test_nothing_but_the_level_outlives_an_episode(case):
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 def test_a_world_that_is_not_finite_fails_and_resets_alone(case, poison):
     start = case.start
-    sim = start.world.sim._replace(qvel=start.world.sim.qvel.at[0, 8].set(poison))
-    state, step = case.step(start._replace(world=start.world._replace(sim=sim)), case.still)
+    (position, *rest), tree = jax.tree.flatten(start.world)
+    poisoned = tree.unflatten([position.at[0, 1].set(poison), *rest])
+    state, step = case.step(start._replace(world=poisoned), case.still)
     assert step.g[0] < 0
     assert step.outcome.failure[0]
     assert state.steps[0] == 0
     assert all(np.isfinite(x).all() for x in jax.tree.leaves((state, step)))
-    assert case.batch.tally.summary(step.tally)["unsound_rate"] == 1
+    assert case.batch.tally.summary(step.tally[0])["unsound_rate"] == 1
     assert_trees_equal(world((state, step), slice(1, None)), world(case.step(start, case.still), slice(1, None)))
 
 
 def test_an_action_that_is_not_a_number_is_a_failure(case):
-    _, step = case.step(case.start, case.still.at[:, 3].set(jnp.nan))
+    _, step = case.step(case.start, case.still.at[:, 0].set(jnp.nan))
     assert step.outcome.failure.all()
 
 
@@ -122,5 +128,5 @@ def test_reset_and_step_return_the_same_types(case):
 
 def test_the_actor_sees_nothing_from_the_simulation_alone(case):
     terms = {term.name: term for term in case.task.system.terms}
-    assert {terms[name].source for name in case.task.observation_layout} == {"robot"}
+    assert {terms[name].source for name in case.task.observation_layout} <= {"robot", "perception"}
     assert case.history[1].observation.actor.shape[-1] == sum(case.task.observation_layout.values())

@@ -73,11 +73,27 @@ def _locomote_metrics(state: State, view: View) -> Metrics:
     return _gait_metrics(state, view) | {"in_target_share": (at_speed(view) >= 0, _settled(state))}
 
 
-_SHARED = {
-    "activation": "relu", "n_steps": 24, "batch_size": 2048, "gae_lambda": 0.9, "gamma_schedule": "off",
-    "final_lr_factor": 0.1,
+_STABILIZE_RECIPE = {
+    "problem": "reach-stay",
+    "failure_value": -8,  # well below the lowest l, so that no fall is ever a way to be still sooner
+    "horizon": 100,
+    "gamma": 0.98,
+    "gamma_schedule": "off",
+    "critic_net": (128, 64),
+    "ppo": {"steps": 2.2e7, "num_envs": 1024, "batch_size": 4096, "learning_rate": 1.5e-3, "min_std": 0.08},
+    "ppo_adv": {
+        "steps": 6e7, "horizon": 150, "min_std": 0.12, "dstb_goal": "failure", "force_end": 1.3,
+        "force_ramp_frac": 0.3,
+    },
+    "sac": {"steps": 2e7, "num_envs": 512, "gradient_steps": 1, "checkpoint_seconds": 120},
 }  # fmt: skip
-_WALKING = _SHARED | {"num_envs": 1024, "gamma": 0.97, "min_std": 0.2}  # with less noise, no foot ever lifts
+_WALKER_RECIPE = {
+    "gamma": 0.97,
+    "gamma_schedule": "off",
+    "num_envs": 1024,
+    "min_std": 0.2,  # with much less noise no foot ever lifts
+}
+_LOCOMOTE_RECIPE = _WALKER_RECIPE | {"problem": "reach-stay", "ppo": {"steps": 1e7, "load": "go2_walker_flat"}}
 
 SPECS = {
     task.task_id: task
@@ -90,7 +106,9 @@ SPECS = {
             kwargs={"start": "mixed"},
             supports_adversary=True,
             metrics_fn=_stabilize_metrics,
-            recipe=_SHARED | {"problem": "reach-stay", "steps": 1.5e7, "gamma": 0.98},
+            # Training adds a push to each spawn. Without it the few that need a step to the side are too rare to learn.
+            curriculum=lambda *_: jnp.float32(2),
+            recipe=_STABILIZE_RECIPE,
         ),
         TaskSpec(
             "go2_locomote",
@@ -100,7 +118,7 @@ SPECS = {
             kwargs={"command": (1.0, 0.0, 0.0)},
             supports_adversary=True,
             metrics_fn=_locomote_metrics,
-            recipe=_WALKING | {"problem": "reach-stay", "steps": 1e7, "load": "go2_walker_flat"},
+            recipe=_LOCOMOTE_RECIPE,
         ),
         TaskSpec(
             "go2_walker_flat",
@@ -111,7 +129,7 @@ SPECS = {
             failure_reward=FAILURE_REWARD,
             metrics_fn=_gait_metrics,
             curriculum=lambda _, progress: jnp.minimum(progress / 0.4, 1.0),
-            recipe=_WALKING | {"steps": 2e7},
+            recipe=_WALKER_RECIPE,
         ),
     )
 }

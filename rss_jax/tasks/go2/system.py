@@ -75,6 +75,7 @@ class Go2(Randomisation, MujocoSystem):
             row = jax.random.randint(draws.key(), (), 0, len(bank.qpos))
             pose = jax.tree.map(lambda rows, x: jnp.where(in_stride, jnp.asarray(rows)[row], x), bank, pose)
         qpos, qvel, action = pose.moved(draws.around_zero(0.5, 2), draws.around_zero(np.pi))
+        qvel = qvel.at[:6].add(jnp.maximum(level - 1, 0.0) * draws.around_zero(_PUSH))  # beyond full difficulty
         world = self._world(Sim.at(qpos, qvel), self.draw_hardware(draws), constant_command(np.zeros(3)))
         return world._replace(action=action, previous_action=action, until_push=self._push_wait(draws))
 

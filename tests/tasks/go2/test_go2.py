@@ -6,9 +6,11 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 import pytest
+import scipy.stats
 
 import rss_jax
 from rss_jax.kernels import lane_map
+from rss_jax.tasks.go2 import handover
 from rss_jax.tasks.go2.model import DEFAULT_ANGLES, FEET, OTHER_PARTS
 
 STATES = json.loads((pathlib.Path(__file__).parents[2] / "data/go2_stabilize_margins.json").read_text())["states"]
@@ -61,10 +63,11 @@ def test_the_model_has_the_published_mass_and_no_meshes(go2):
 
 
 def test_spawns_are_shaken_randomised_and_above_the_floor(go2):
-    state, _ = go2.batch.reset(KEYS)
-    sim, hardware = state.world.sim, state.world.hardware
+    state = lane_map(rss_jax.make("go2_stabilize", start="pushed").reset)(jax.random.key_data(KEYS))
+    sim, hardware, view = state.world.sim, state.world.hardware, jax.vmap(go2.task.system.view)(state.world)
     spans = [
-        (sim.qvel[:, :6], [0.5, 0.5, 0.4, 0.52, 0.52, 0.78]), (sim.qpos[:, 7:] - DEFAULT_ANGLES, 0.1),
+        (view.velocity, [0.5, 0.5, 0.4]), (sim.qvel[:, 3:6], [0.52, 0.52, 0.78]),
+        (sim.qpos[:, 7:] - DEFAULT_ANGLES, 0.1),
         (hardware.friction - 0.75, 0.45), (hardware.payload - 1, 1), (hardware.kp - 1, 0.15), (hardware.kd - 1, 0.15),
         (hardware.strength - 1, 0.1), (hardware.encoder_bias, 0.015), (hardware.centre_shift, [0.025, 0.025, 0.03]),
         (hardware.estimator_bias, [0.05, 0.05, 0.05, 0.01]),
@@ -72,9 +75,33 @@ def test_spawns_are_shaken_randomised_and_above_the_floor(go2):
     for values, radius in spans:
         np.testing.assert_allclose([values.max(0) / np.array(radius), -values.min(0) / np.array(radius)], 1, rtol=0.02)
     np.testing.assert_allclose(np.bincount(hardware.delay), [400] * 5, rtol=0.15)
-    assert jax.vmap(go2.task.system.view)(state.world).foot_height.min() > -1e-6
+    assert view.foot_height.min() > -1e-6
     assert not state.failed.any()
     assert state.reached.mean() < 0.01
+
+
+def test_half_of_the_spawns_are_in_mid_stride_and_none_has_failed(go2):
+    state, _ = go2.batch.reset(jax.random.split(KEYS[0], 40_000))
+    striding = state.world.action.any(1)
+    assert striding.mean() == pytest.approx(0.5, abs=0.01)
+    assert not state.failed.any()
+    velocity, banked = lane_map(go2.task.system.view)(state.world).velocity[striding], handover.read_bank().qvel
+    np.testing.assert_allclose(velocity[:, :2].mean(0), banked[:, :2].mean(0), atol=0.03)  # whatever the heading
+    assert velocity[:, 0].max() > 1.8
+
+
+def test_the_bank_is_what_the_shipped_walker_does():
+    fresh, bank = handover.record(rss_jax.load("go2_walker_flat").policy, 256, seed=1), handover.read_bank()
+    assert (len(fresh.qpos), len(bank.qpos)) == (256, 4096)
+    for ours, theirs in (fresh.qvel[:, 0], bank.qvel[:, 0]), (fresh.qpos[:, 2], bank.qpos[:, 2]):
+        assert scipy.stats.ks_2samp(ours, theirs).pvalue > 1e-3
+
+
+def test_an_attacker_aims_along_the_robot_s_heading(go2):
+    world = go2.batch.reset(KEYS[:64])[0].world
+    forward = np.array(jax.vmap(go2.task.system.view)(world).rotation[:, :, 0]) * [1, 1, 0]
+    aimed = jax.vmap(go2.task.system.aim, (0, None))(world, jnp.array([1.0, 0.0, 0.5]))
+    np.testing.assert_allclose(aimed, forward / np.linalg.norm(forward, axis=1)[:, None] + [0, 0, 0.5], atol=1e-5)
 
 
 def test_overrides_fix_the_spawn_and_the_hardware():
