@@ -55,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     cli.keep_compiled_programs()
     run = load(directory.path)
     with status_lines() as say:
-        scores = run.evaluate(**options, env_overrides=overrides, **({"say": say} if fresh else {}))
+        scores = run.evaluate(**options | ({"say": say} if fresh else {}), env_overrides=overrides)
     if as_json:
         print(json.dumps(scores, indent=2))
     else:

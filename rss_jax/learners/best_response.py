@@ -51,19 +51,19 @@ class BestResponse:
         self._controller, self._batch = controller, batch.shortened(_HORIZON)
         self._start, self._iterate = jax.jit(self._pure_start), jax.jit(self._pure_iteration)
 
-    def train(self, force: float, steps: int, seed: int, restart: int, report: Callable[[int], None]) -> Trained:
+    def train(self, force: float, steps: int, seed: int, restart: int, report: Callable[[int, float], None]) -> Trained:
         """For at least `steps`, and then on while failures still rise, to five times that."""
         settings = dataclasses.replace(_SETTINGS, gamma=_DISCOUNTS[restart % len(_DISCOUNTS)])
         hyper, each = Hyper.at(settings, 1.0, force=force), settings.n_steps * _WORLDS
         key = np.array([_ATTACKER_STREAM + restart, seed], np.uint32)
         state, done, before = self._start(self._controller, key, hyper.force), 0, (np.inf, 0.0)
         for block in itertools.count(1):
-            records = []
+            records: list[tuple[float, float]] = []
             while not records or done < steps * block / _BLOCKS:
                 state, failures = self._iterate(state, self._controller, hyper)
                 records.append((float(state.edge), float(failures)))
                 done += each
-                report(done)
+                report(done, records[-1][0])
             edge, failures = np.mean(records, 0)
             rising = edge < 0.98 * before[0] or 1.2 * before[1] + 0.01 < failures < 1
             if block >= _MOST_BLOCKS or (block >= _BLOCKS and not rising):

@@ -53,8 +53,8 @@ class RedTeam:
         response, trained = BestResponse(self._controller, self._scorer.env.batch), []
         for restart in range(self._restarts):
 
-            def report(steps: int, name: str = f"attacker {restart + 1} of {self._restarts}") -> None:
-                self._say(f"{name}: {steps / 1e6:.0f}M steps")
+            def report(steps: int, edge: float, name: str = f"attacker {restart + 1} of {self._restarts}") -> None:
+                self._say(f"{name}: {steps / 1e6:.0f}M steps, and it wins mostly at a force of {edge:.3g}")
 
             trained.append(response.train(self.force, self._steps, self._env.seed, restart, report))
         return trained

@@ -80,11 +80,15 @@ class PPOSettings(Settings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SACSettings(Settings):
+    # A safe state's value moves by only 1 - γ at each update of the target, so γ must start low.
+    gamma: Discount = 0.9
+    gamma_end: Discount = 0.999
+    gamma_schedule: Literal["step", "geometric", "off"] = "geometric"
     batch_size: Count = 512
     buffer_size: Count = described(262_144, "transitions that are kept for replay")
     gradient_steps: Count = described(2, "updates for each step that all worlds take")
     learning_starts: Steps = described(10_000, "steps of uniformly random actions before the first update")
-    tau: Fraction = described(0.02, "how far the target critics move to the critics in an update")
+    tau: Fraction = described(0.05, "how far the target critics move to the critics in an update")
     init_alpha: Positive = described(0.01, "the temperature at the start; it is steered from there")
     min_alpha: Positive = described(1e-4, "the floor of the temperature")
 
@@ -118,7 +122,7 @@ class GameSettings:
     def attacker(self, control: Settings) -> PPOSettings:
         """The attacker's own settings. Its noise has a high floor, as one that stops exploring stops finding faults."""
         shared = {field.name: getattr(control, field.name) for field in dataclasses.fields(Settings)}
-        own = {
+        own: dict[str, Any] = {
             "net": self.dstb_net, "critic_net": None, "learning_rate": self.dstb_lr, "n_epochs": self.dstb_epochs,
             "init_std": 0.6, "min_std": 0.35, "max_std": 1.0, "normalize_obs": True, "final_lr_factor": 1.0,
         }  # fmt: skip

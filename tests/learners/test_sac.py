@@ -26,7 +26,9 @@ def test_a_reach_avoid_learner_reaches():
 
 def test_entropy_stays_out_of_the_value_and_a_timeout_takes_the_state_before_the_reset():
     """The point cannot move, so its value is its g, however hot the actor is and however short the episode."""
-    model = model_of("toy_avoid", overrides={"speed": 0.0, "drift": 0.0, "episode_steps": 1}, min_alpha=1.0).learn(3e4)
+    model = model_of(
+        "toy_avoid", overrides={"speed": 0.0, "drift": 0.0, "episode_steps": 1}, min_alpha=1.0, gamma_end=0.9
+    ).learn(3e4)
     features = model.state.worlds.features
     np.testing.assert_allclose(model._critic(model.state, features), 1 - np.abs(features[:, 0]), atol=0.06)
 

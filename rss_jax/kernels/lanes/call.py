@@ -187,7 +187,8 @@ def register(kernel: Kernel, target: Target) -> str:
     ir = with_handler(kernel)
     name = "rss_jax_lanes_" + fingerprint(ir, target)[:32]
     if name not in _ENGINES:
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine())
+        # LLVM's own memory manager may put code and constants over 2 GB apart, and then aborts. llvmlite's does not.
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine(), use_lmm=True)
         engine.add_object_file(llvm.ObjectFileRef.from_data(object_code(ir, target)))
         engine.finalize_object()
         handler = ctypes.c_void_p(engine.get_function_address("handler"))

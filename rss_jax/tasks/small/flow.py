@@ -40,5 +40,5 @@ RECIPE = {
     "force_start": 1.0,
     "generations": 2,
     "ppo": {"steps": 6e6, "num_envs": 1024, "batch_size": 1024, "learning_rate": 2e-3, "min_std": 0.05},
-    "sac": {"steps": 1e6, "num_envs": 128, "batch_size": 256, "gradient_steps": 2},
+    "sac": {"steps": 1.5e6, "num_envs": 128, "batch_size": 256},
 }

@@ -1,6 +1,7 @@
 """lane_map among JAX's transformations, its errors, its targets and its cache."""
 
 import platform
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -166,3 +167,22 @@ def test_the_cache_is_reused_and_survives_damage(tmp_path, monkeypatch):
     assert build(3.0) != code
     monkeypatch.setenv("RSS_JAX_CACHE", str(entry))  # a file, so nothing can be written under it
     assert build(2.0) == code
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it relies on where Linux maps new pages")
+def test_a_kernel_loads_when_the_free_pages_lie_gigabytes_apart(python):
+    code = """
+import ctypes, mmap, numpy
+from rss_jax.kernels import lane_map
+libc, word, gap = ctypes.CDLL(None), ctypes.c_size_t, 3 * 2**30
+libc.mmap.restype = word
+reserve = lambda size: libc.mmap(None, word(size), 0, mmap.MAP_PRIVATE | mmap.MAP_ANON, -1, word(0))
+lane_map(lambda x: -x)(numpy.ones(1))
+region = reserve(40 * gap)
+while reserve(mmap.PAGESIZE) > region:
+    pass
+for i in range(1, 40):
+    libc.munmap(word(region + i * gap), word(mmap.PAGESIZE))
+print(lane_map(lambda x: 1.5 * x + 2.25)(numpy.ones(1))[0])
+"""
+    assert float(python("-c", code).stdout) == 3.75
