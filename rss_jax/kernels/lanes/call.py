@@ -154,7 +154,7 @@ end:
 }}
 """
 _JOB = {member: 8 * i for i, member in enumerate(("taken", "finished", "users", "worlds", "frame"))}
-_ENGINES: dict[str, llvm.ExecutionEngine] = {}  # an engine owns its machine code, so it must outlive every call
+_ENGINES: dict[str, tuple] = {}  # an engine owns its machine code, so it must outlive every call
 
 
 def with_handler(kernel: Kernel) -> str:
@@ -187,11 +187,11 @@ def register(kernel: Kernel, target: Target) -> str:
     ir = with_handler(kernel)
     name = "rss_jax_lanes_" + fingerprint(ir, target)[:32]
     if name not in _ENGINES:
-        # LLVM's own memory manager may put code and constants over 2 GB apart, and then aborts. llvmlite's does not.
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine(), use_lmm=True)
-        engine.add_object_file(llvm.ObjectFileRef.from_data(object_code(ir, target)))
-        engine.finalize_object()
-        handler = ctypes.c_void_p(engine.get_function_address("handler"))
+        # JITLink keeps an object in one piece. The older linkers may put constants over 2 GB from the code, and abort.
+        engine = llvm.create_lljit_compiler(target.machine(), use_jit_link=True)
+        builder = llvm.JITLibraryBuilder().add_object_img(object_code(ir, target)).add_current_process()
+        library = builder.export_symbol("handler").link(engine, name)
+        handler = ctypes.c_void_p(library["handler"])
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
-        _ENGINES[name] = engine
+        _ENGINES[name] = engine, library
     return name
