@@ -90,17 +90,17 @@ def agreement(truth: Truth, learnt: np.ndarray, counted: np.ndarray) -> tuple[fl
     return (true & called).sum() / (true | called).sum(), (called & ~true).mean()
 
 
-def true_break_force(task: Task, controller: Callable[[Array], Array], highest: float, points: int = 301) -> float:
+def true_break_force(task: Task, controller: Callable[[Array], Array], highest: float, points: int = 201) -> float:
     """The largest force at which 95% of spawns survive the best attacker, for the pendulum.
 
     This is dynamic programming on the task's own steps, as a controller holds its action between them.
     """
-    radius = np.array([1.05 * math.pi / 6, 5.0])
+    radius = np.array([1.05 * math.pi / 6, 2.0])
     lattice = np.stack(np.meshgrid(*(np.linspace(-r, r, points) for r in radius), indexing="ij"), -1).reshape(-1, 2)
     states, actions = states_at(task, jnp.float32(lattice)), controller(jnp.float32(lattice))
     # Safe and failed states get values of one size, or interpolation would favour the larger.
     g = jnp.clip(jax.vmap(task.margins)(states)[0], -0.02, 0.02)
-    spawns = jax.vmap(task.reset)(jax.random.split(jax.random.key(0), 20_000)).world
+    spawns = jax.vmap(task.reset)(jax.random.split(jax.random.key(0), 200_000)).world
 
     def read(value: Array, at: Array) -> Array:
         places = ((at / radius + 1) / 2 * (points - 1)).T

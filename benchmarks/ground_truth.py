@@ -1,4 +1,4 @@
-"""The learners against grid solutions: python -m benchmarks.ground_truth sets|defaults|bicycle|red_team"""
+"""The learners against grid solutions: python -m benchmarks.ground_truth PART"""
 
 import argparse
 import functools
@@ -6,6 +6,8 @@ import pathlib
 import time
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -88,29 +90,40 @@ def bicycle() -> None:
     for name in "ReachAvoidPPO", "ReachAvoidSAC", "SafetyPPO":
         start, model = time.perf_counter(), trained(name, "bicycle5d", {})
         seconds, scorer = time.perf_counter() - start, Scorer(model.policy, model.env.resized(1000))
-        episodes = scorer.play()
-        rates = (common.with_interval(scorer.summary(episodes), key) for key in ("success_rate", "safe_rate"))
-        rows.append([name, f"{seconds:.0f}", *rates])
+        scores = scorer.summary(scorer.play())
+        rows.append(
+            [name, f"{seconds:.0f}", *(common.with_interval(scores, key) for key in ("success_rate", "safe_rate"))]
+        )
     common.print_table(rows)
+
+
+def bicycle_grid() -> None:
+    task = rss_jax.make("bicycle5d", jitter=0)
+    where = grid.domain(task)
+    value = jnp.reshape(grid.solve(task, "reach-avoid", 0.0, where).value, where.grid.shape)
+    cars = jax.vmap(task.reset)(jax.random.split(jax.random.key(0), 1000)).world.car
+    winnable = jax.vmap(lambda car: where.grid.interpolate(value, car))(cars) >= 0
+    print(f"On the fixed layout, the grid finds a way to the goal from {winnable.mean():.1%} of 1,000 spawns.")
 
 
 def red_team() -> None:
     model = trained("SafetyPPO", "pendulum", {})
-    found = rss_jax.RedTeam(model.policy, model.env.resized(4000)).break_force()
+    # Survival changes slowly with force, so a break force needs many episodes.
+    found = rss_jax.RedTeam(model.policy, model.env.resized(50_000)).break_force()
     true = grid.true_break_force(model.env.task, model.policy, highest=4.0)
     print(f"The pendulum's break force is {true:.3f}, and the red team finds {found:.3f}: {found / true - 1:+.1%}.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["sets", "defaults", "bicycle", "red_team"])
+    parser.add_argument("part", choices=["sets", "defaults", "bicycle", "bicycle_grid", "red_team"])
     parser.add_argument("--plot", type=pathlib.Path, default="docs/images/sets.png")
     parser.add_argument("--seeds", type=int, default=1)
     flags = parser.parse_args()
     cli.keep_compiled_programs()
     print(common.hardware())
     parts = {"sets": lambda: sets(flags.plot), "defaults": lambda: defaults(flags.seeds)}
-    (parts | {"bicycle": bicycle, "red_team": red_team})[flags.part]()
+    (parts | {"bicycle": bicycle, "bicycle_grid": bicycle_grid, "red_team": red_team})[flags.part]()
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ class Learner(abc.ABC):
         self.num_timesteps = self._frozen_until = self._samples_drawn = 0
         self.settings: Any
         self.settings, self.game_settings = self._resolve(canonical(settings))
-        self._batch = env.batch.shortened(self.settings.horizon)
+        self._batch = env.batch.shortened(self.settings.horizon, self.settings.long_share)
         self._game = self.game_settings and Game(
             self._batch, self.game_settings, self.game_settings.attacker(self.settings), env.num_envs
         )

@@ -82,7 +82,7 @@ def spawn(batch: Batch, count: int, key: Array, level: ArrayLike = 1.0) -> World
 
 def staggered(batch: Batch, worlds: Worlds, key: Array) -> Worlds:
     """At random points of their episodes, so that time limits do not all fall together."""
-    steps = jax.random.randint(key, worlds.episode.shape, 0, batch.horizon)
+    steps = jax.random.randint(key, worlds.episode.shape, 0, batch.time_limits(len(worlds.episode)))
     return worlds._replace(state=worlds.state._replace(steps=steps))
 
 

@@ -30,6 +30,7 @@ class Settings:
     )
     timeouts: Literal["bootstrap", "terminal"] = described("bootstrap", "how a step at the time limit is valued")
     horizon: Count | None = described(None, "a shorter time limit for training, so that spawns are met more often")
+    long_share: Fraction = described(0.0, "with horizon: the share of worlds that keep the task's own time limit")
     terminal_type: Literal["all", "g"] = described("all", "a last step is worth min(l, g), or g")
     failure_value: Annotated[float, msgspec.Meta(le=0)] = described(-3.0, "the most that a failure is worth")
     success_value: NonNegative = described(1.0, "the least that l counts for, where success ends an episode")
@@ -82,7 +83,7 @@ class PPOSettings(Settings):
 class SACSettings(Settings):
     # A safe state's value moves by only 1 - γ at each update of the target, so γ must start low.
     gamma: Discount = 0.9
-    gamma_end: Discount = 0.999
+    gamma_end: Discount = 0.99  # nearer 1, all actions look alike, and the actor stops heading for the target
     gamma_schedule: Literal["step", "geometric", "off"] = "geometric"
     batch_size: Count = 512
     buffer_size: Count = described(262_144, "transitions that are kept for replay")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -34,11 +35,6 @@ class Transition(NamedTuple):
     tally: Array  # [worlds, columns]; see `Tally`
 
 
-class _Shared(NamedTuple):
-    progress: Array
-    horizon: Array
-
-
 def resolve_backend(backend: str) -> str:
     on_cpu = jax.default_backend() == "cpu"
     if backend not in get_args(Backend):
@@ -53,18 +49,22 @@ class Batch:
 
     def __init__(self, task: Task, backend: str = "auto") -> None:
         self.task, self.backend, self.tally = task, resolve_backend(backend), Tally(task)
-        self.horizon = task.episode_steps
+        self.horizon, self._long_share = task.episode_steps, 0.0
         self._map: Callable[..., Any] = (
             lane_map if resolve_backend("auto") == "lanes" and backend != "xla" else jax.vmap
         )
         self._reset = self._map(self._start, (0, None))
-        self._step = self._judged_step() if backend == "mujoco" else self._map(self._whole_step, (0, 0, 0, 0, None))
+        self._step = self._judged_step() if backend == "mujoco" else self._map(self._whole_step, (0, 0, 0, 0, 0, None))
 
-    def shortened(self, horizon: int | None) -> "Batch":
-        """The same kernels, with a time limit of at most this many steps."""
+    def shortened(self, horizon: int | None, long_share: float = 0.0) -> "Batch":
+        """The same kernels, with a time limit of at most this many steps in all but `long_share` of the worlds."""
         other = copy.copy(self)
-        other.horizon = min(horizon or self.horizon, self.horizon)
+        other.horizon, other._long_share = min(horizon or self.horizon, self.horizon), long_share
         return other
+
+    def time_limits(self, worlds: int) -> np.ndarray:
+        long = np.diff(np.floor(np.arange(worlds + 1) * self._long_share)) > 0  # evenly spread
+        return np.where(long, self.task.episode_steps, self.horizon).astype(np.int32)
 
     def reset(self, keys: Array, level: ArrayLike = 1.0) -> tuple[State, Observation]:
         return self._reset(jax.random.key_data(keys), jnp.float32(level))
@@ -74,7 +74,7 @@ class Batch:
         progress: ArrayLike = 1.0,
     ) -> tuple[State, Transition]:  # fmt: skip
         """As `Task.step` with a leading axis of worlds. `progress` is the share of training done, for curricula."""
-        return self._step(state, action, disturbance, force, _Shared(jnp.float32(progress), jnp.int32(self.horizon)))
+        return self._step(state, action, disturbance, force, self.time_limits(len(action)), jnp.float32(progress))
 
     def _observe(self, state: State) -> Observation:
         return Observation(self.task.observe(state), self.task.observe_privileged(state))
@@ -84,15 +84,15 @@ class Batch:
         return state, self._observe(state)
 
     def _whole_step(self, state: State, *inputs: Any) -> tuple[State, Transition]:
-        *controls, shared = inputs
-        return self._finish(self.task.step(state, *controls), shared)
+        *controls, limit, progress = inputs
+        return self._finish(self.task.step(state, *controls), limit, progress)
 
-    def _finish(self, state: State, shared: _Shared) -> tuple[State, Transition]:
+    def _finish(self, state: State, limit: Array, progress: Array) -> tuple[State, Transition]:
         task = self.task
-        outcome, final, reward = task.outcome(state, shared.horizon), self._observe(state), task.reward(state)
+        outcome, final, reward = task.outcome(state, limit), self._observe(state), task.reward(state)
 
         def respawn() -> tuple[State, Observation]:
-            fresh = task.respawn(state, shared.progress)
+            fresh = task.respawn(state, progress)
             return fresh, self._observe(fresh)
 
         following, observation = jax.lax.cond(outcome.done, respawn, lambda: (state, final))
@@ -106,12 +106,12 @@ class Batch:
         task, system = self.task, self.task.mujoco_system
         judge = Judge(system.judge_model)
         before = self._map(lambda *inputs: system.actuate(*task.depart(*inputs)))
-        after = self._map(lambda state, world, shared: self._finish(task.arrive(state, world), shared), (0, 0, None))
+        after = self._map(lambda state, world, *rest: self._finish(task.arrive(state, world), *rest), (0, 0, 0, None))
 
         def step(state: State, *inputs: Any) -> tuple[State, Transition]:
-            *controls, shared = inputs
+            *controls, limit, progress = inputs
             world, drive = before(state, *controls)
-            return after(state, world._replace(sim=judge.step(world.sim, drive)), shared)
+            return after(state, world._replace(sim=judge.step(world.sim, drive)), limit, progress)
 
         return step
 

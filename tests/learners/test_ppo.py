@@ -103,8 +103,10 @@ def test_a_rollout_values_the_state_from_before_each_timeout():
 
 
 def test_a_horizon_shortens_training_episodes_and_not_those_of_evaluation():
-    model = model_of("toy_avoid", overrides={"speed": 0.0, "drift": 0.0}, horizon=7)
-    assert records(model, 2048)[-1]["rollout/episode_length"] == 7
+    model = model_of("toy_avoid", overrides={"speed": 0.0, "drift": 0.0}, horizon=7, long_share=0.25)
+    log = records(model, 25 * 1024)[3:]
+    lengths, episodes = np.transpose([(r["rollout/episode_length"], r["rollout/episodes"]) for r in log])
+    assert np.average(lengths, weights=episodes) == pytest.approx(1 / (0.75 / 7 + 0.25 / 50), rel=0.02)
     assert evaluate(model.policy, model.env)["episode_length"] == 50
 
 

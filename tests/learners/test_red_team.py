@@ -13,25 +13,27 @@ from rss_jax.learners.evaluation import evaluate
 from rss_jax.learners.rollout import spawn
 
 
-def test_the_break_force_of_a_hand_written_controller_is_near_the_true_one():
+def test_at_the_true_break_force_the_red_team_fells_one_episode_in_twenty():
     def damped(x):
-        return jnp.clip(-6 * x[:, :1] - 1.0 * x[:, 1:], -1, 1)
+        return jnp.clip(-6 * x[:, :1] - x[:, 1:], -1, 1)
 
-    env = rss_jax.make_tensor("pendulum", 2000)
-    report = RedTeam(damped, env, restarts=2, steps=3e5).report()
-    assert report["break_force"] == pytest.approx(grid.true_break_force(env.task, damped, 4.0, points=201), rel=0.05)
+    env = rss_jax.make_tensor("pendulum", 4000)
+    force = grid.true_break_force(env.task, damped, 4.0, points=101)
+    scores = RedTeam(damped, env, force, restarts=1, steps=3e5).at(force)
+    assert scores["safe_rate"] == pytest.approx(0.95, abs=0.012)
+    assert scores["scripted_safe_rate"] > 0.965  # a steady pull fells only the spawns on its own side
+
+
+def test_the_break_force_of_a_point_that_cannot_resist():
+    """It starts within 0.5 of the middle, so ten pushes outwards of 0.0525 take one in twenty to a wall."""
+    env = rss_jax.make_tensor("toy_reach", 2000, speed=0.0, episode_steps=10)
+    report = RedTeam(lambda x: 0 * x, env, force=0.08, restarts=2, steps=5e5).report()
+    assert report["break_force"] == pytest.approx(0.0525, rel=0.04)
+    assert report["worst_attack"].startswith("new attacker")
+    assert (report["safe_rate"], report["scripted_safe_rate"]) == pytest.approx((0.4, 0.7), abs=0.04)
     rates = [point["safe_rate"] for point in report["curve"]]
     assert rates == sorted(rates, reverse=True)
-    assert rates[0] >= 0.95 > rates[-1]
-
-
-def test_a_new_attacker_finds_what_no_script_does():
-    """Pushing outwards on either side fells every point. A steady pull only fells those on its own side."""
-    env = rss_jax.make_tensor("toy_reach", 200, speed=0.0, low=-0.9, high=0.9, episode_steps=10)
-    scores = RedTeam(lambda x: 0 * x, env, force=0.06, restarts=1, steps=5e5).at(0.06)
-    assert scores["worst_attack"] == "new attacker 1"
-    assert scores["safe_rate"] == pytest.approx(0.4 / 0.9, abs=0.08)
-    assert scores["scripted_safe_rate"] == pytest.approx(1.3 / 1.8, abs=0.08)
+    assert min(report["attacker_steps"]) >= 5e5
 
 
 def test_a_controller_s_memory_lasts_for_one_episode():

@@ -34,11 +34,19 @@ def _split(_: str, keys: Scalars, shape: Sequence[int], **__: Any) -> list[Key]:
     return [_threefry(key, i) for key in keys.flat for i in range(math.prod(shape))]
 
 
+def _bits(kind: str, keys: Scalars, shape: Sequence[int], num_streams: int | None = None, **_: Any) -> list[Any]:
+    """In newer versions of JAX the primitive has a result for each stream."""
+    if num_streams not in (None, 1):
+        raise NotImplementedError("lane_map draws one stream of random bits at a time")
+    bits = [_xor(*key.words) for key in _split(kind, keys, shape)]
+    return [bits] if num_streams else bits
+
+
 RULES: dict[str, Rule] = {
     "random_seed": lambda _, seeds, **__: each(lambda seed: Key(0, op("convert", "u", seed)), seeds),
     "random_wrap": lambda _, words, **__: each(Key, words[..., 0], words[..., 1]),
     "random_unwrap": lambda _, keys: to_words(keys),
     "random_fold_in": lambda _, keys, data, **__: each(_threefry, keys, data),
     "random_split": _split,
-    "random_bits": lambda kind, keys, shape, **_: [_xor(*key.words) for key in _split(kind, keys, shape)],
+    "random_bits": _bits,
 }

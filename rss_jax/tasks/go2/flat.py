@@ -80,10 +80,10 @@ _STABILIZE_RECIPE = {
     "gamma": 0.98,
     "gamma_schedule": "off",
     "critic_net": (128, 64),
-    "ppo": {"steps": 2.2e7, "num_envs": 1024, "learning_rate": 7e-4, "min_std": 0.08},
+    "ppo": {"steps": 2.2e7, "num_envs": 1024, "learning_rate": 7e-4, "min_std": 0.08, "long_share": 0.25},
     "ppo_adv": {
         "steps": 6e7, "horizon": 150, "min_std": 0.12, "dstb_goal": "failure", "force_end": 1.3,
-        "force_ramp_frac": 0.3, "failure_value": -8, "batch_size": 4096, "learning_rate": 1.5e-3,
+        "force_ramp_frac": 0.3, "long_share": 0, "failure_value": -8, "batch_size": 4096, "learning_rate": 1.5e-3,
     },
     "sac": {"steps": 2e7, "num_envs": 512, "gradient_steps": 1, "checkpoint_seconds": 120},
 }  # fmt: skip

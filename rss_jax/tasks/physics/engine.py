@@ -6,6 +6,7 @@ Every use of MJX's private names is in this module.
 import contextlib
 import copy
 import io
+import warnings
 from typing import Any
 
 import jax
@@ -21,6 +22,9 @@ from rss_jax.tasks.physics.types import Drive, Kinematics, Sim
 with contextlib.redirect_stdout(io.StringIO()):  # MJX prints a line for each optional package that it lacks
     from mujoco import mjx
     from mujoco.mjx._src import derivative, forward, support
+
+# MJX sets this off in new versions of NumPy, with small indices that either integer type holds.
+warnings.filterwarnings("ignore", "np.append converted", FutureWarning, "mujoco.mjx")
 
 _INTEGRATORS = mujoco.mjtIntegrator
 
