@@ -37,6 +37,7 @@ class Hyper(NamedTuple):
             "lr_factor": 1 + progress * (settings.final_lr_factor - 1),
             "update_statistics": settings.normalize_obs and not frozen_statistics,
             "force": force,
+            "min_std": settings.min_std_at(progress),
             "gamma": settings.gamma_at(progress),
             "target_kl": vars(settings).get("target_kl") or math.inf,
         }

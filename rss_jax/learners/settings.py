@@ -21,6 +21,10 @@ _POLICY_KWARGS = {
 }
 
 
+def _ramp(start: float, end: float, progress: float, span: float) -> float:
+    return end if progress >= span else start + progress / span * (end - start)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
     """What both families have. Every default in this module yields to a task's recipe."""
@@ -43,6 +47,7 @@ class Settings:
     activation: Activation = described("relu", "of the hidden layers")
     init_std: Positive = described(0.3, "of the exploration noise, in units of action")
     min_std: Positive = described(0.01, "the floor of that noise")
+    std_anneal_frac: Fraction = described(0.0, "the floor falls from init_std to min_std over this share of training")
     max_std: Positive = described(1.0, "its ceiling")
     normalize_obs: bool = described(True, "standardise observations with running statistics")
     norm_freeze_steps: Steps = described(5_000_000, "how long a warm start keeps its statistics fixed")
@@ -56,6 +61,10 @@ class Settings:
     def __post_init__(self) -> None:
         if self.min_std > self.max_std:
             raise InputError(f"min_std ({self.min_std}) cannot exceed max_std ({self.max_std}).")
+
+    def min_std_at(self, progress: float) -> float:
+        start = min(max(self.init_std, self.min_std), self.max_std)
+        return _ramp(start, self.min_std, progress, self.std_anneal_frac)
 
     def gamma_at(self, progress: float) -> float:
         """Step: 1 - γ shrinks tenfold after each fifth of training. Geometric: it shrinks smoothly, until half way."""
@@ -117,8 +126,7 @@ class GameSettings:
             raise InputError("league_share and scripted_share must add up to less than 1, or no attacker can learn.")
 
     def force_at(self, progress: float) -> float:
-        ramp = min(progress / self.force_ramp_frac, 1.0) if self.force_ramp_frac else 1.0
-        return self.force_start + ramp * (self.force_end - self.force_start)
+        return _ramp(self.force_start, self.force_end, progress, self.force_ramp_frac)
 
     def attacker(self, control: Settings) -> PPOSettings:
         """The attacker's own settings. Its noise has a high floor, as one that stops exploring stops finding faults."""
@@ -126,6 +134,7 @@ class GameSettings:
         own: dict[str, Any] = {
             "net": self.dstb_net, "critic_net": None, "learning_rate": self.dstb_lr, "n_epochs": self.dstb_epochs,
             "init_std": 0.6, "min_std": 0.35, "max_std": 1.0, "normalize_obs": True, "final_lr_factor": 1.0,
+            "std_anneal_frac": 0.0,
         }  # fmt: skip
         return PPOSettings(**shared | own | ({"problem": "avoid"} if self.dstb_goal == "failure" else {}))
 

@@ -45,7 +45,7 @@ class System(abc.ABC):
 
     @abc.abstractmethod
     def spawn(self, key: Array, level: Array) -> World:
-        """A fresh world, randomisation included. The curriculum's level runs from 0 to 1, which is full difficulty."""
+        """A fresh world, randomisation included. Level 0 is the easiest, and 1 is full difficulty."""
 
     @abc.abstractmethod
     def step(self, world: World, action: Array, disturbance: Array, key: Array) -> World:

@@ -159,6 +159,11 @@ def test_the_standard_deviation_keeps_its_bounds():
     assert max(record["train/std"] for record in log) == pytest.approx(0.33)
 
 
+def test_the_floor_of_the_noise_can_be_annealed():
+    settings = PPOSettings(init_std=0.3, min_std=0.1, std_anneal_frac=0.5)
+    assert [Hyper.at(settings, p).min_std for p in (0, 0.25, 0.5, 1)] == pytest.approx([0.3, 0.2, 0.1, 0.1])
+
+
 def test_a_seed_fixes_the_run():
     first, twin, other = (model_of("toy_reach", seed=seed).learn(3000) for seed in (1, 1, 2))
     assert_trees_equal(first.state, twin.state)

@@ -3,7 +3,7 @@ task: go2_stabilize
 family: ppo
 adversary: false
 steps: 22000000
-seed: 1
+seed: 0
 num_envs: 1024
 backend: auto
 load: null
@@ -14,8 +14,9 @@ env_overrides: {}
 problem: reach-stay
 timeouts: bootstrap
 horizon: 100
+long_share: 0.25
 terminal_type: all
-failure_value: -4.0
+failure_value: -5.0
 success_value: 1.0
 gamma: 0.98
 gamma_end: 0.9999
@@ -23,18 +24,19 @@ gamma_schedule: 'off'
 net: [128, 128]
 critic_net: [128, 64]
 activation: relu
-init_std: 0.3
-min_std: 0.1
+init_std: 0.25
+min_std: 0.05
+std_anneal_frac: 0.85
 max_std: 1.0
 normalize_obs: true
 norm_freeze_steps: 5000000
 n_steps: 24
 batch_size: 2048
-learning_rate: 0.0007
+learning_rate: 0.001
 final_lr_factor: 0.1
 max_grad_norm: 1.0
 returns: nested
-gae_lambda: 0.95
+gae_lambda: 0.9
 n_epochs: 2
 adaptive_lr: false
 desired_kl: 0.01

@@ -75,15 +75,21 @@ def _locomote_metrics(state: State, view: View) -> Metrics:
 
 _STABILIZE_RECIPE = {
     "problem": "reach-stay",
-    "failure_value": -4,  # below the lowest l, so that a fall is never a way to be still sooner
+    "failure_value": -5,  # below the lowest l, so that a fall is never a way to be still sooner
     "horizon": 100,
     "gamma": 0.98,
     "gamma_schedule": "off",
     "critic_net": (128, 64),
-    "ppo": {"steps": 2.2e7, "num_envs": 1024, "learning_rate": 7e-4, "min_std": 0.08, "long_share": 0.25},
+    # With little noise no foot ever lifts, and with much the robot never learns to be still.
+    "ppo": {
+        "steps": 2.2e7, "num_envs": 1024, "long_share": 0.25, "init_std": 0.25, "min_std": 0.05,
+        "std_anneal_frac": 0.85,
+    },
     "ppo_adv": {
         "steps": 6e7, "horizon": 150, "min_std": 0.12, "dstb_goal": "failure", "force_end": 1.3,
-        "force_ramp_frac": 0.3, "long_share": 0, "failure_value": -8, "batch_size": 4096, "learning_rate": 1.5e-3,
+        "force_ramp_frac": 0.3, "long_share": 0,
+        "init_std": 0.3, "std_anneal_frac": 0,
+        "failure_value": -8, "batch_size": 4096, "learning_rate": 1.5e-3,
     },
     "sac": {"steps": 2e7, "num_envs": 512, "gradient_steps": 1, "checkpoint_seconds": 120},
 }  # fmt: skip
