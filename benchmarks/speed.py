@@ -5,10 +5,14 @@ is the median over those rounds, so that a machine whose speed drifts does not f
 """
 
 import argparse
+import functools
+import multiprocessing
+import os
 import pathlib
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import jax
@@ -31,6 +35,7 @@ TASK, WORLDS, ROUNDS = "go2_stabilize", 4096, 5
 _RECORDED_WORLDS, _RECORDED_STEPS, _MJX_WORLDS = 1024, 50, 256
 
 Entrant = Callable[[], int]  # does some work, and returns the number of control steps in it
+_in_worker: dict[str, Callable[[], jax.Array]] = {}
 
 
 class Recording:
@@ -98,16 +103,29 @@ def physics(env: Any, recording: Recording) -> Entrant:
     return lambda: sum(jax.block_until_ready(redo(inputs)).fault.size for _ in range(8))
 
 
-def vmapped_mjx(recording: Recording) -> Entrant:
-    model, blank = mjx.put_model(recording.model, impl="jax"), mjx.make_data(recording.model, impl="jax")
+def _start_mjx(core: int, mj_model: mujoco.MjModel, inputs: tuple[Sim, np.ndarray]) -> None:
+    os.sched_setaffinity(0, {core})
+    model, blank = mjx.put_model(mj_model, impl="jax"), mjx.make_data(mj_model, impl="jax")
 
     def step(sim: Sim, ctrl: jax.Array) -> jax.Array:
         data = blank.replace(qpos=sim.qpos, qvel=sim.qvel, qacc_warmstart=sim.qacc, ctrl=ctrl)
         return jax.lax.fori_loop(0, SUBSTEPS, lambda _, data: mjx.step(model, data), data).qvel
 
-    batched = jax.jit(jax.vmap(step))
-    inputs = jax.device_put(jax.tree.map(lambda x: x[-1, :_MJX_WORLDS], (recording.states, recording.ctrl)))
-    return lambda: sum(len(jax.block_until_ready(batched(*inputs))) for _ in range(4))
+    _in_worker["step"] = functools.partial(jax.jit(jax.vmap(step)), *jax.device_put(inputs))
+
+
+def _run_mjx() -> int:
+    return sum(len(jax.block_until_ready(_in_worker["step"]())) for _ in range(8))
+
+
+def vmapped_mjx(recording: Recording) -> Entrant:
+    """A process to each core. In one process, two of jaxlib's batched factorisations can deadlock two cores."""
+    inputs = jax.tree.map(lambda x: x[-1, :_MJX_WORLDS], (recording.states, recording.ctrl))
+    workers = [
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_mjx, (core, recording.model, inputs))
+        for core in os.sched_getaffinity(0)
+    ]
+    return lambda: sum(job.result() for job in [worker.submit(_run_mjx) for worker in workers])
 
 
 def step_tensor(env: Any) -> Entrant:

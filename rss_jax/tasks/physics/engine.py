@@ -106,8 +106,11 @@ def _substep(m: Any, d: Any) -> Any:
     mass = d._impl.M
     force = d.qfrc_passive - d.qfrc_bias + d.qfrc_actuator + support.xfrc_accumulate(m, d)
     qacc = solver.solve(mass, force, _constraints(m, d), d.qacc_warmstart)
+    # The zero makes XLA factor this after the solver's matrices: two of jaxlib's batched factorisations at once
+    # can deadlock two cores. It costs a lane nothing.
+    damped_mass = mass + m.opt.timestep * _implicit_damping(m, d) + 0 * qacc[0]
     # mass @ qacc is the total force. Summing the rows' forces would multiply qacc's rounding by their stiffness.
-    damped = solver.solve_positive_definite(mass + m.opt.timestep * _implicit_damping(m, d), mass @ qacc)
+    damped = solver.solve_positive_definite(damped_mass, mass @ qacc)
     return forward._advance(m, d.replace(qacc=qacc), d.act_dot, damped)
 
 
