@@ -76,7 +76,8 @@ def solve(task: Task, problem: str, force: float, where: Domain) -> Truth:
     g, l = (margin.reshape(where.grid.shape) for margin in jax.jit(jax.vmap(task.margins))(states))
 
     def bounded(time: Array, value: Array) -> Array:
-        return jnp.minimum(g, value if problem == "avoid" else jnp.maximum(l, value))
+        # Without the floor, values run away to NaN where an unstable flow leaves the grid.
+        return jnp.minimum(g, jnp.maximum(value, -1.0 if problem == "avoid" else l))
 
     settings = hj.SolverSettings.with_accuracy(where.accuracy, value_postprocessor=bounded)
     start = g if problem == "avoid" else jnp.minimum(g, l)

@@ -6,15 +6,12 @@ import pathlib
 import time
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
 
 import rss_jax
 from benchmarks import common, grid
 from rss_jax import cli
-from rss_jax.learners.evaluation import Scorer
 from rss_jax.learners.recipe import Variant
 from rss_jax.runs.config import resolve
 
@@ -85,27 +82,6 @@ def defaults(seeds: int) -> None:
     common.print_table(rows)
 
 
-def bicycle() -> None:
-    rows = [["learner", "seconds", "success rate", "safe rate"]]
-    for name in "ReachAvoidPPO", "ReachAvoidSAC", "SafetyPPO":
-        start, model = time.perf_counter(), trained(name, "bicycle5d", {})
-        seconds, scorer = time.perf_counter() - start, Scorer(model.policy, model.env.resized(1000))
-        scores = scorer.summary(scorer.play())
-        rows.append(
-            [name, f"{seconds:.0f}", *(common.with_interval(scores, key) for key in ("success_rate", "safe_rate"))]
-        )
-    common.print_table(rows)
-
-
-def bicycle_grid() -> None:
-    task = rss_jax.make("bicycle5d", jitter=0)
-    where = grid.domain(task)
-    value = jnp.reshape(grid.solve(task, "reach-avoid", 0.0, where).value, where.grid.shape)
-    cars = jax.vmap(task.reset)(jax.random.split(jax.random.key(0), 1000)).world.car
-    winnable = jax.vmap(lambda car: where.grid.interpolate(value, car))(cars) >= 0
-    print(f"On the fixed layout, the grid finds a way to the goal from {winnable.mean():.1%} of 1,000 spawns.")
-
-
 def red_team() -> None:
     model = trained("SafetyPPO", "pendulum", {})
     # Survival changes slowly with force, so a break force needs many episodes.
@@ -116,14 +92,13 @@ def red_team() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["sets", "defaults", "bicycle", "bicycle_grid", "red_team"])
+    parser.add_argument("part", choices=["sets", "defaults", "red_team"])
     parser.add_argument("--plot", type=pathlib.Path, default="docs/images/sets.png")
     parser.add_argument("--seeds", type=int, default=1)
     flags = parser.parse_args()
     cli.keep_compiled_programs()
     print(common.hardware())
-    parts = {"sets": lambda: sets(flags.plot), "defaults": lambda: defaults(flags.seeds)}
-    (parts | {"bicycle": bicycle, "bicycle_grid": bicycle_grid, "red_team": red_team})[flags.part]()
+    {"sets": lambda: sets(flags.plot), "defaults": lambda: defaults(flags.seeds), "red_team": red_team}[flags.part]()
 
 
 if __name__ == "__main__":

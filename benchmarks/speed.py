@@ -157,13 +157,14 @@ def race(make: Callable[[], Entrant], recording: Recording) -> tuple[float, np.n
     return built, *np.transpose(rates)
 
 
-def main_job(recording: Recording) -> None:
+def main_job(recording: Recording, seed: int, out: pathlib.Path | None) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, rates_of_c = pathlib.Path(name), [recording.rate_of_c() for _ in range(3)]
-        cold = common.train(folder / "cold", "--task", TASK, RSS_JAX_CACHE=name)
+        out = out or folder / "cold"
+        cold = common.train(out, "--task", TASK, "--seed", str(seed), RSS_JAX_CACHE=name)
         rates_of_c += [recording.rate_of_c() for _ in range(3)]
         warm = common.train(folder / "warm", "--task", TASK, "--steps", "1", RSS_JAX_CACHE=name)
-        first, *_, last = read_records(RunDirectory(folder / "cold"))
+        first, *_, last = read_records(RunDirectory(out))
     rate = (last["steps"] - first["steps"]) / (last["time/seconds"] - first["time/seconds"])
     print(
         f"The main job: {cold.seconds:.0f} s from cold caches, and {cold.peak_bytes / 1e9:.2f} GB at the peak. It "
@@ -175,7 +176,9 @@ def main_job(recording: Recording) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="leave out the main job, which takes minutes")
-    quick = parser.parse_args().quick
+    parser.add_argument("--seed", type=int, default=0, help="of the main job")
+    parser.add_argument("--out", type=pathlib.Path, help="keep the main job's run here")
+    flags = parser.parse_args()
     print(common.hardware())
     env = rss_jax.make_tensor(TASK, WORLDS)
     recording = Recording(env)
@@ -196,8 +199,8 @@ def main() -> None:
             [name, f"{rate:,.0f}", f"{np.median(theirs):,.0f}", ratio, f"{rate / rate_of_mjx:.0f}", f"{built:.0f}"]
         )
     common.print_table(rows)
-    if not quick:
-        main_job(recording)
+    if not flags.quick:
+        main_job(recording, flags.seed, flags.out)
 
 
 if __name__ == "__main__":

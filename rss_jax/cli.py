@@ -1,7 +1,9 @@
 """What the commands share: flags, errors without tracebacks, and output."""
 
 import argparse
+import ctypes
 import dataclasses
+import platform
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
@@ -13,6 +15,7 @@ from rss_jax.runs.report import caption, curve_table, notes, score_table
 from rss_jax.settings import annotations
 
 INTERRUPTED = 130  # the shell's status for Ctrl-C
+_MALLOPT = {-1: 2**30, -4: 0, -8: 1}  # M_TRIM_THRESHOLD, M_MMAP_MAX and M_ARENA_MAX
 
 
 def _flag(name: str) -> str:
@@ -80,6 +83,13 @@ def keep_compiled_programs() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
+def keep_freed_memory() -> None:
+    """Or glibc returns XLA's working memory after each iteration, and each must fault it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in _MALLOPT.items():
+            ctypes.CDLL(None).mallopt(option, value)
+
+
 def print_scores(scores: Mapping[str, Any]) -> None:
     print(caption(scores))
     _print_table(score_table(scores))
@@ -98,6 +108,7 @@ def _print_table(rows: list[list[str]]) -> None:
 
 def run(command: Callable[[Sequence[str] | None], int], argv: Sequence[str] | None = None) -> int:
     """The command's exit status, with a one-line message if it cannot go on."""
+    keep_freed_memory()
     try:
         return command(argv)
     except (InputError, OSError) as error:

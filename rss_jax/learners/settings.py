@@ -110,9 +110,9 @@ class GameSettings:
     force_start: NonNegative = described(0.16, "the force at the start, as a share of force_max")
     force_end: NonNegative = described(1.0, "the force that the ramp leads to; above 1 it buys a margin")
     force_ramp_frac: Fraction = described(0.55, "the share of training that the ramp takes")
-    generations: Count = described(8, "attackers that are trained in turn; each then joins the league")
-    league_size: Annotated[int, msgspec.Meta(ge=1, le=64)] = described(4, "earlier attackers that stay in play")
-    league_share: Fraction = described(0.25, "of the worlds, for the league")
+    generations: Count = described(3, "attackers that are trained in turn; with many, none grows strong")
+    league_size: Annotated[int, msgspec.Meta(ge=1, le=64)] = described(2, "earlier attackers that stay in play")
+    league_share: Fraction = described(0.125, "of the worlds, for the league")
     scripted_share: Fraction = described(0.25, "of the worlds, for scripted attacks and for calm")
     dstb_goal: Literal["opposite", "failure"] = described(
         "opposite", "PPO's attacker minimises the control's value, or only the lowest g"

@@ -29,6 +29,14 @@ def test_a_learnt_safe_set_is_near_the_true_one():
     assert wrongly_safe < 0.02
 
 
+def test_the_grid_finds_where_the_pendulum_can_be_held():
+    """At rest, the motor less the attacker must outweigh gravity: 15 sin θ <= 3 (2 - 0.6)."""
+    task = rss_jax.make("pendulum", start="anywhere")
+    truth = grid.solve(task, "avoid", 0.6, grid.domain(task, 61))
+    held = truth.points[(np.abs(truth.points[:, 1]) < 1e-3) & (truth.value >= 0), 0]
+    assert held.max() == pytest.approx(np.arcsin(4.2 / 15), abs=0.03)
+
+
 def test_the_pendulum_follows_its_equation():
     task = rss_jax.make("pendulum")
     state = task.reset(jax.random.key(0))

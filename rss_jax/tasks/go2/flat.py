@@ -86,12 +86,11 @@ _STABILIZE_RECIPE = {
         "std_anneal_frac": 0.85,
     },
     "ppo_adv": {
-        "steps": 6e7, "horizon": 150, "min_std": 0.12, "dstb_goal": "failure", "force_end": 1.3,
-        "force_ramp_frac": 0.3, "long_share": 0,
-        "init_std": 0.3, "std_anneal_frac": 0,
-        "failure_value": -8, "batch_size": 4096, "learning_rate": 1.5e-3,
+        "steps": 9e7, "horizon": 150, "init_std": 0.3, "min_std": 0.12, "std_anneal_frac": 0, "failure_value": -8,
+        "batch_size": 4096, "learning_rate": 1.5e-3, "dstb_goal": "failure", "force_end": 1.3, "force_ramp_frac": 0.1,
     },
     "sac": {"steps": 2e7, "num_envs": 512, "gradient_steps": 1, "checkpoint_seconds": 120},
+    "sac_adv": {"min_std": 0.12, "force_ramp_frac": 0.4, "generations": 2},
 }  # fmt: skip
 _WALKER_RECIPE = {
     "gamma": 0.97,
@@ -99,7 +98,15 @@ _WALKER_RECIPE = {
     "num_envs": 1024,
     "min_std": 0.2,  # with much less noise no foot ever lifts
 }
-_LOCOMOTE_RECIPE = _WALKER_RECIPE | {"problem": "reach-stay", "ppo": {"steps": 1e7, "load": "go2_walker_flat"}}
+_LOCOMOTE_RECIPE = _WALKER_RECIPE | {
+    "problem": "reach-stay",
+    "ppo": {"steps": 1e7, "load": "go2_walker_flat"},
+    # The walker never felt a force, so its statistics of one must not be kept.
+    "ppo_adv": {
+        "steps": 3.5e7, "norm_freeze_steps": 0, "horizon": 200, "long_share": 0.25, "failure_value": -8,
+        "batch_size": 4096, "dstb_goal": "failure", "force_ramp_frac": 0.3, "generations": 2,
+    },
+}  # fmt: skip
 
 SPECS = {
     task.task_id: task
