@@ -10,7 +10,9 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 import llvmlite.binding
+import numpy as np
 import psutil
 
 from rss_jax.kernels.lanes.cache import Target
@@ -20,6 +22,8 @@ def hardware() -> str:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("jax", "mujoco", "llvmlite"))
     processor = f"{cores} cores of {llvmlite.binding.get_host_cpu_name()}, {Target.host().width} lanes"
+    if jax.default_backend() != "cpu":
+        processor = f"{jax.devices()[0].device_kind}, with {processor}"
     return f"{processor}; Python {platform.python_version()}, {versions}"
 
 
@@ -28,6 +32,10 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
     for row in rows[0], ["---"] * len(rows[0]), *rows[1:]:
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print()
+
+
+def with_range(ratios: np.ndarray) -> str:
+    return f"{np.median(ratios):.3g} ({ratios.min():.3g} to {ratios.max():.3g})"
 
 
 def with_interval(scores: dict, name: str) -> str:

@@ -35,6 +35,7 @@ TASK, WORLDS, ROUNDS = "go2_stabilize", 4096, 5
 _RECORDED_WORLDS, _RECORDED_STEPS, _MJX_WORLDS = 1024, 50, 256
 
 Entrant = Callable[[], int]  # does some work, and returns the number of control steps in it
+Step = Callable[[Sim, jax.Array], jax.Array]  # one world's control step, which gives the velocities reached
 _in_worker: dict[str, Callable[[], jax.Array]] = {}
 
 
@@ -90,28 +91,36 @@ class Recording:
         return self.ctrl[..., 0].size / sum(seconds for _, seconds in steps)
 
 
-def physics(env: Any, recording: Recording) -> Entrant:
-    def step(sim: Sim, ctrl: jax.Array) -> Sim:
-        drive = Drive(jnp.tile(ctrl, (SUBSTEPS, 1)), jnp.zeros((recording.model.nbody, 6)), {})
-        return env.task.system.engine.step(sim, drive)
+def own_step(env: Any) -> Step:
+    def step(sim: Sim, ctrl: jax.Array) -> jax.Array:
+        drive = Drive(jnp.tile(ctrl, (SUBSTEPS, 1)), jnp.zeros((env.task.mj_model.nbody, 6)), {})
+        return env.task.system.engine.step(sim, drive).qvel
 
-    batched, inputs = lane_map(step), jax.device_put((recording.states, recording.ctrl))
+    return step
+
+
+def physics(env: Any, recording: Recording) -> Entrant:
+    batched, inputs = lane_map(own_step(env)), jax.device_put((recording.states, recording.ctrl))
     redo = jax.jit(lambda inputs: jax.lax.map(lambda x: batched(*x), inputs))
-    errors = np.abs(redo(inputs).qvel - recording.reached).max(-1)
+    errors = np.abs(redo(inputs) - recording.reached).max(-1)
     median, high = np.percentile(errors, [50, 99])
     print(f"A robot's largest error against C in joint velocity: median {median:.1e}, 99th percentile {high:.1e}.\n")
-    return lambda: sum(jax.block_until_ready(redo(inputs)).fault.size for _ in range(8))
+    return lambda: sum(jax.block_until_ready(redo(inputs)).size // recording.model.nv for _ in range(8))
 
 
-def _start_mjx(core: int, mj_model: mujoco.MjModel, inputs: tuple[Sim, np.ndarray]) -> None:
-    os.sched_setaffinity(0, {core})
+def mjx_step(mj_model: mujoco.MjModel) -> Step:
     model, blank = mjx.put_model(mj_model, impl="jax"), mjx.make_data(mj_model, impl="jax")
 
     def step(sim: Sim, ctrl: jax.Array) -> jax.Array:
         data = blank.replace(qpos=sim.qpos, qvel=sim.qvel, qacc_warmstart=sim.qacc, ctrl=ctrl)
         return jax.lax.fori_loop(0, SUBSTEPS, lambda _, data: mjx.step(model, data), data).qvel
 
-    _in_worker["step"] = functools.partial(jax.jit(jax.vmap(step)), *jax.device_put(inputs))
+    return step
+
+
+def _start_mjx(core: int, mj_model: mujoco.MjModel, inputs: tuple[Sim, np.ndarray]) -> None:
+    os.sched_setaffinity(0, {core})
+    _in_worker["step"] = functools.partial(jax.jit(jax.vmap(mjx_step(mj_model))), *jax.device_put(inputs))
 
 
 def _run_mjx() -> int:
@@ -193,8 +202,7 @@ def main() -> None:
     rate_of_mjx = np.median(results["`jax.vmap(mjx.step)`"][1])
     rows = [["", "control steps/s", "C", f"times C: median (range) of {ROUNDS}", "times MJX", "build and first run, s"]]
     for name, (built, ours, theirs) in results.items():
-        ratios, rate = ours / theirs, np.median(ours)
-        ratio = f"{np.median(ratios):.3g} ({ratios.min():.3g} to {ratios.max():.3g})"
+        ratio, rate = common.with_range(ours / theirs), np.median(ours)
         rows.append(
             [name, f"{rate:,.0f}", f"{np.median(theirs):,.0f}", ratio, f"{rate / rate_of_mjx:.0f}", f"{built:.0f}"]
         )

@@ -7,6 +7,8 @@ import pytest
 
 os.environ.setdefault("RSS_JAX_CACHE", str(pathlib.Path(__file__).parents[1] / ".test_cache"))
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # XLA spends far longer compiling toys than running them
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # many processes share a GPU
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.path.dirname(__file__), os.getenv("PYTHONPATH")]))
 
 import jax
 import toys
@@ -31,7 +33,7 @@ def python():
     """Runs Python in a new process that can import the toy tasks."""
 
     def run(*args, check=True, cwd=None, **environment):
-        environment = os.environ | {"PYTHONPATH": str(pathlib.Path(__file__).parent)} | environment
+        environment = os.environ | environment
         result = subprocess.run(
             [sys.executable, *map(str, args)], capture_output=True, text=True, env=environment, cwd=cwd, check=False
         )

@@ -44,7 +44,7 @@ def test_the_ramp_and_the_league_compile_once_and_resume_exactly(learner, tmp_pa
 
 
 def test_a_retiring_attacker_replaces_the_most_harmless_and_no_episode_meets_both():
-    model = model_of(rss_jax.IsaacsPPO, league_size=4, generations=8).learn(ITERATION)
+    model = model_of(rss_jax.IsaacsPPO, league_size=4, league_share=0.25, generations=8).learn(ITERATION)
     game, before = model._game, model.state
     before = before._replace(league=before.league._replace(harm=jnp.array([3.0, 2, -1, 5]), admitted=jnp.int32(4)))
     renewed = jax.jit(game.renewed)

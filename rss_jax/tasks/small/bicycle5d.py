@@ -89,6 +89,13 @@ def in_the_goal(world: World) -> Array:
     return jnp.maximum(jnp.where(inside > 0, 0.3 * inside / GOAL_RADIUS, inside / 4), -1.0)
 
 
+_RECIPE = RECIPE | {
+    "gamma_schedule": "off",  # as γ nears 1 a detour costs nothing, and the car stops heading for the goal
+    "init_std": 0.6, "min_std": 0.2, "std_anneal_frac": 0.9,
+    "ppo": RECIPE["ppo"] | {"steps": 2.5e7},
+    "sac": RECIPE["sac"] | {"steps": 5e6, "net": (96, 96), "gamma": 0.98, "failure_value": -1},
+}  # fmt: skip
+
 SPECS = {
     "bicycle5d": TaskSpec(
         "bicycle5d",
@@ -98,6 +105,6 @@ SPECS = {
         episode_steps=300,
         end_criterion="reach-avoid",
         supports_adversary=True,
-        recipe=RECIPE,
+        recipe=_RECIPE,
     )
 }

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,10 +36,10 @@ class Flow(System):
         return runge_kutta(lambda x: self.rate(x, action, disturbance), world, self.period)
 
 
-RECIPE = {
+RECIPE: dict[str, Any] = {
     "net": (64, 64),
     "force_start": 1.0,
     "generations": 2,
     "ppo": {"steps": 6e6, "num_envs": 1024, "batch_size": 1024, "learning_rate": 2e-3, "min_std": 0.05},
-    "sac": {"steps": 1.5e6, "num_envs": 128, "batch_size": 256},
+    "sac": {"steps": 1.5e6, "num_envs": 128, "batch_size": 256, "failure_value": -0.5},
 }
