@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from rss_jax.errors import InputError, unknown
 from rss_jax.kernels import lane_map
+from rss_jax.kernels.lanes.cache import on_cuda
 from rss_jax.tasks.registry import Backend
 from rss_jax.tasks.tally import Tally
 from rss_jax.tasks.task import Outcome, State, Task
@@ -36,12 +37,12 @@ class Transition(NamedTuple):
 
 
 def resolve_backend(backend: str) -> str:
-    on_cpu = jax.default_backend() == "cpu"
+    has_lanes = jax.default_backend() == "cpu" or on_cuda()
     if backend not in get_args(Backend):
         raise unknown("back end", backend, get_args(Backend))
-    if backend == "lanes" and not on_cpu:
-        raise InputError("The lanes back end runs on a CPU. Use the xla back end, or set JAX_PLATFORMS=cpu.")
-    return backend if backend != "auto" else "lanes" if on_cpu else "xla"
+    if backend == "lanes" and not has_lanes:
+        raise InputError("The lanes back end runs on a CPU or with CUDA. Use the xla back end.")
+    return backend if backend != "auto" else "lanes" if has_lanes else "xla"
 
 
 class Batch:

@@ -12,4 +12,5 @@ In the order in which a function passes through them:
     emit       LLVM IR for one block of worlds, calling the fixed routines of `routines`
     cache      machine code for a processor, kept on disk
     call       the handler through which XLA runs a kernel on every core
+    cuda       in its place on a GPU: the entry that gives each world a thread
 """

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from rss_jax.kernels.lanes import call
+from rss_jax.kernels.lanes import call, cuda
 from rss_jax.kernels.lanes.arrays import Aval, is_key
 from rss_jax.kernels.lanes.cache import Target
 from rss_jax.kernels.lanes.emit import Kernel, emit
@@ -44,7 +44,7 @@ class Program:
 
     jaxpr: Any
     kernel: Kernel
-    name: str
+    launch: Callable[..., Arrays]
 
     def run(self, shared: Arrays, batched: Arrays) -> list[jax.Array]:
         worlds, avals = len(batched[0]), self.jaxpr.out_avals
@@ -54,8 +54,7 @@ class Program:
         ]
         axes = frozenset().union(*map(_varying_axes, [*shared, *batched]))
         shapes = [jax.eval_shape(_encode, jax.ShapeDtypeStruct((worlds, *a.shape), a.dtype)) for a in avals]
-        foreign = jax.ffi.ffi_call(self.name, shapes, vmap_method="sequential")
-        results = foreign(*(_vary_over(axes, x) for x in operands))
+        results = self.launch(shapes, *(_vary_over(axes, x) for x in operands))
         return [_decode(_vary_over(axes, y), aval) for y, aval in zip(results, avals, strict=True)]
 
     def run_with_xla(self, shared: Arrays, batched: Arrays) -> list[jax.Array]:
@@ -104,7 +103,7 @@ def _one_world(x: jax.Array) -> Aval:
 def lane_map(
     f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, target: Target | None = None
 ) -> Callable[..., Any]:
-    """As `jax.vmap`, but compiled to one CPU kernel in which each vector lane runs one element of the batch.
+    """As `jax.vmap`, but compiled to one kernel in which each vector lane, or CUDA thread, runs one element.
 
     It suits long chains of small operations, such as a physics step. The result works inside `jit`, `scan`, `vmap`
     and `shard_map`, and can be differentiated. It differs from `jax.vmap` by rounding, and in that x * 0 and 0 / x
@@ -115,9 +114,9 @@ def lane_map(
         in_axes: the axis to map in each positional argument, or None for one that the whole batch shares.
             Keyword arguments are mapped over their first axis.
         out_axes: where the mapped axis goes in each result.
-        target: the processor to compile for; by default, this one.
+        target: the processor to compile for; by default, that of JAX's default device.
     """
-    target = target or Target.host()
+    target = target or Target.default()
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
     programs: dict[Any, tuple[Program, Any]] = {}
 
@@ -143,7 +142,7 @@ def lane_map(
         else:
             jaxpr, captured, result_tree = _trace(one_world, avals)
             kernel = emit(build_graph(jaxpr, len(captured) + len(shared)), target.width)
-            program = Program(jaxpr, kernel, call.register(kernel, target))
+            program = Program(jaxpr, kernel, (cuda if target.is_cuda else call).load(kernel, target))
             if not captured:
                 programs[tree, avals] = program, result_tree
 

@@ -8,6 +8,7 @@ import os
 import pathlib
 import tempfile
 
+import jax
 import llvmlite
 import llvmlite.binding as llvm
 import platformdirs
@@ -32,12 +33,29 @@ class Target:
         width = 16 if features.get("avx512f") else 8 if features.get("avx2") else 4
         return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten(), width)
 
+    @staticmethod
+    def cuda() -> "Target":
+        """The driver compiles this PTX for any card since Turing."""
+        return Target("nvptx64-nvidia-cuda", "sm_75", "+ptx70", 1)
+
+    @staticmethod
+    def default() -> "Target":
+        return Target.cuda() if on_cuda() else Target.host()
+
+    @property
+    def is_cuda(self) -> bool:
+        return self == Target.cuda()
+
     def machine(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         return llvm.Target.from_triple(self.triple).create_target_machine(
             self.cpu, self.features, opt=2, reloc="pic", codemodel="small", jit=True
         )
+
+
+def on_cuda() -> bool:
+    return "cuda" in jax.devices()[0].client.platform_version
 
 
 def cache_directory() -> pathlib.Path:
@@ -50,11 +68,19 @@ def fingerprint(ir: str, target: Target) -> str:
 
 
 def compile_object(ir: str, target: Target) -> bytes:
-    """Code generation alone: the graph is already simplified, and LLVM's optimiser costs much and gains nothing."""
-    module = llvm.parse_assembly(ir)
+    """An object file, or PTX. The graph is already simplified, and LLVM's optimiser costs much and gains nothing."""
+    module, machine = llvm.parse_assembly(ir), target.machine()
     module.triple = target.triple
     module.verify()
-    return target.machine().emit_object(module)
+    if not target.is_cuda:
+        return machine.emit_object(module)
+    # Only once the kernel is inside its entry can LLVM tell global memory from a thread's own.
+    module.data_layout = str(machine.target_data)
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return machine.emit_assembly(module).encode()
 
 
 def object_code(ir: str, target: Target) -> bytes:

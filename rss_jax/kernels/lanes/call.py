@@ -7,6 +7,7 @@ never for the tasks: a task may start after the call has returned, so the job is
 import ctypes
 import itertools
 import re
+from collections.abc import Callable, Sequence
 
 import jax
 import llvmlite.binding as llvm
@@ -23,6 +24,11 @@ declare ptr @malloc(i64)
 declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
 declare i32 @sched_yield()
+
+; Without the widths LLVM splits each vector in two. Without the alignment each spill straddles two cache lines.
+attributes #0 = {{
+  noinline nounwind alignstack=64 "stackrealign" "prefer-vector-width"="512" "min-legal-vector-width"="512"
+}}
 
 define internal ptr @data(ptr %buffers, i64 %position) {{
   %slot = getelementptr ptr, ptr %buffers, i64 %position
@@ -179,10 +185,10 @@ def with_handler(kernel: Kernel) -> str:
     return kernel.ir + text
 
 
-def register(kernel: Kernel, target: Target) -> str:
-    """Loads a kernel, and returns the name by which `jax.ffi.ffi_call` finds it.
+def load(kernel: Kernel, target: Target) -> Callable[..., Sequence[jax.Array]]:
+    """A function of the results' shapes and the operands.
 
-    The name follows from the code, so XLA's own disk cache stays valid from one process to the next.
+    The handler's name follows from the code, so XLA's own disk cache stays valid from one process to the next.
     """
     ir = with_handler(kernel)
     name = "rss_jax_lanes_" + fingerprint(ir, target)[:32]
@@ -194,4 +200,4 @@ def register(kernel: Kernel, target: Target) -> str:
         handler = ctypes.c_void_p(library["handler"])
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
         _ENGINES[name] = engine, library
-    return name
+    return lambda shapes, *operands: jax.ffi.ffi_call(name, shapes, vmap_method="sequential")(*operands)

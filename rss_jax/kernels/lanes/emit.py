@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator, Sequence
 
 from rss_jax.kernels.lanes.memory import Table
-from rss_jax.kernels.lanes.routines import ATTRIBUTES, PRODUCT_COLUMNS, lane_numbers, routines, splat
+from rss_jax.kernels.lanes.routines import PRODUCT_COLUMNS, lane_numbers, routines, splat
 from rss_jax.kernels.lanes.simplify import COMPARISONS, Node, Region, Scalar, traced
 from rss_jax.kernels.lanes.trace import Graph
 
@@ -25,6 +25,7 @@ class Kernel:
     scratch_bytes: int
     operations: int
     operands: list[int | Table]  # the call's buffers: a per-world input by its position, or a table
+    results: int
 
 
 def _live(roots: Sequence[Scalar]) -> set[Node]:
@@ -86,6 +87,13 @@ class _Writer:
         offset, self.scratch_vectors = self.scratch_vectors, self.scratch_vectors + vectors + -vectors % self.width
         return f"{name} = getelementptr {self.type['f']}, ptr %scratch, i64 {offset}"
 
+    def block(self, name: str, words: int, direction: str) -> tuple[str, str]:
+        """Memory for these worlds' rows of {name}.array, and the move between the two. One world needs no move."""
+        if self.width == 1:
+            return f"{name} = getelementptr [{words} x i32], ptr {name}.array, i64 %first", ""
+        move = f"call void @move_{direction}(ptr {name}.array, ptr {name}, i64 {words}, i64 %first, i64 %last)"
+        return self.allocate(name, words), move
+
     def store(self, name: str, memory: str, index: int | str, x: Scalar, kind: str) -> str:
         widen = f"{name}.word = zext {self.typed(x, kind)} to {self.type['u']}\n" if kind == "b" else ""
         word = f"{self.type['u']} {name}.word" if kind == "b" else self.typed(x, kind)
@@ -107,13 +115,13 @@ class _Writer:
     def output(self, position: int, kind: str, words: Sequence[Scalar], root: Region) -> None:
         """Writes one result, each word as soon as it is known."""
         name, lines = f"%out{position}", self.lines[root]
-        lines.append(self.allocate(name, len(words)))
+        memory, move = self.block(name, len(words), "out")
+        lines += [f"{name}.array = call ptr @result(ptr %frame, i64 {position})", memory]
         for i, word in enumerate(words):
             for x in _schedule(word, self.live, self.written):
                 self.write(x)
             lines.append(self.store(f"{name}.{i}", name, i, word, kind))
-        lines.append(f"{name}.array = call ptr @result(ptr %frame, i64 {position})")
-        lines.append(f"call void @move_out(ptr {name}.array, ptr {name}, i64 {len(words)}, i64 %first, i64 %last)")
+        lines.append(move)
 
     # Memory
 
@@ -122,8 +130,7 @@ class _Writer:
 
     def op_input(self, name: str, x: Node) -> str:
         position, words = x.args
-        move = f"call void @move_in(ptr {name}.array, ptr {name}, i64 {words}, i64 %first, i64 %last)"
-        return "\n".join([self.buffer(name + ".array", position), self.allocate(name, words), move])
+        return "\n".join([self.buffer(name + ".array", position), *self.block(name, words, "in")])
 
     def op_buffer(self, name: str, x: Node) -> str:
         return self.allocate(name, x.args[0])
@@ -263,8 +270,8 @@ def emit(graph: Graph, width: int) -> Kernel:
             writer.output(position, kind, words, graph.root)
     body = "\n".join(writer.lines[graph.root])
     ir = f"""{routines(width)}
-define internal void @kernel(ptr %frame, ptr noalias %scratch, i64 %first, i64 %last) noinline {ATTRIBUTES} {{
+define internal void @kernel(ptr %frame, ptr noalias %scratch, i64 %first, i64 %last) #0 {{
 {body}
 ret void
 }}"""
-    return Kernel(ir, width, 4 * width * writer.scratch_vectors, len(live), writer.operands)
+    return Kernel(ir, width, 4 * width * writer.scratch_vectors, len(live), writer.operands, len(graph.outputs))

@@ -2,9 +2,6 @@
 
 PRODUCT_COLUMNS = 8  # sums that `@product` keeps in registers
 
-# Without the widths LLVM splits each vector in two. Without the alignment each spill straddles two cache lines.
-ATTRIBUTES = 'nounwind alignstack(64) "stackrealign" "prefer-vector-width"="512" "min-legal-vector-width"="512"'
-
 
 def lane_numbers(width: int) -> str:
     return "<" + ", ".join(f"i32 {i}" for i in range(width)) + ">"
@@ -54,7 +51,7 @@ def _mover(width: int, inward: bool) -> str:
     newline = "\n"
     return f"""
 define internal void @{"move_in" if inward else "move_out"}(
-    ptr %array, ptr %block, i64 %fields, i64 %first, i64 %last) noinline {ATTRIBUTES} {{
+    ptr %array, ptr %block, i64 %fields, i64 %first, i64 %last) #0 {{
 entry:
 {newline.join(rows)}
 br label %next
@@ -90,7 +87,7 @@ def _product(width: int) -> str:
         for j in columns
     )
     return f"""
-define internal void @product(ptr %out, ptr %x, ptr %weights, i64 %depth, i64 %panels) noinline {ATTRIBUTES} {{
+define internal void @product(ptr %out, ptr %x, ptr %weights, i64 %depth, i64 %panels) #0 {{
 entry:
 br label %panel
 panel:
@@ -118,4 +115,5 @@ ret void
 
 
 def routines(width: int) -> str:
-    return _mover(width, inward=True) + _mover(width, inward=False) + _product(width)
+    """Each has the attributes #0, which the target's own part of the module defines."""
+    return _product(width) + (_mover(width, inward=True) + _mover(width, inward=False) if width > 1 else "")

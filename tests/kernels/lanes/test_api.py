@@ -1,6 +1,7 @@
 """lane_map among JAX's transformations, its errors, its targets and its cache."""
 
 import platform
+import re
 import sys
 
 import jax
@@ -142,7 +143,19 @@ def busy(table, x):
 @pytest.mark.parametrize(("cpu", "width"), [("haswell", 8), ("x86-64-v2", 4)])
 def test_code_for_older_processors(cpu, width):
     table, target = np.ones((30, 30), np.float32), Target(Target.host().triple, cpu, "", width)
-    close(lane_map(busy, (None, 0), target=target)(table, X[0]), jax.vmap(busy, (None, 0))(table, X[0]))
+    with jax.default_device(jax.devices("cpu")[0]):
+        close(lane_map(busy, (None, 0), target=target)(table, X[0]), jax.vmap(busy, (None, 0))(table, X[0]))
+
+
+def test_code_is_generated_for_cuda_and_serves_every_batch_size():
+    def ptx(worlds):
+        traced = lane_map(busy, (None, 0), target=Target.cuda()).trace(jnp.ones((30, 30)), jnp.ones((worlds, 3)))
+        return re.search(r"kernel_data = (.*), shared_mem", traced.lower(lowering_platforms=("cuda",)).as_text())[1]
+
+    code = ptx(5)
+    assert code == ptx(500)
+    assert "ld.global" in code
+    assert ".func" not in code, "a call would push a thread's registers to memory"
 
 
 def test_code_is_generated_for_neon():

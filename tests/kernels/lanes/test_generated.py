@@ -80,9 +80,9 @@ def test_generated_programs_match_vmap_at_every_width(seed):
 
     x, y = inputs(seed, worlds=rng.randint(50, 200))
     expected = jax.jit(jax.vmap(f))(x, y)
-    for width in (4, 8, 16):
-        actual = lane_map(f, target=dataclasses.replace(Target.host(), width=width))(x, y)
-        np.testing.assert_array_equal(actual, expected)
+    hosts = [dataclasses.replace(Target.host(), width=width) for width in (1, 4, 8, 16)]  # 1 is also CUDA's
+    for target in [Target.cuda()] if Target.default().is_cuda else hosts:
+        np.testing.assert_array_equal(lane_map(f, target=target)(x, y), expected)
 
 
 def test_the_documented_folds_hide_nan():
