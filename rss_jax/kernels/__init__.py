@@ -2,5 +2,6 @@
 
 from rss_jax.kernels.lanes.api import lane_map
 from rss_jax.kernels.lanes.cache import Target
+from rss_jax.kernels.qp import QPStatus, project
 
-__all__ = ["Target", "lane_map"]
+__all__ = ["QPStatus", "Target", "lane_map", "project"]
