@@ -6,6 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rss_jax import kernels as kernels
     from rss_jax.errors import InputError as InputError
+    from rss_jax.filters.imagination import Model as Model
+    from rss_jax.filters.presets import CBFFilter as CBFFilter
+    from rss_jax.filters.presets import QCBFFilter as QCBFFilter
+    from rss_jax.filters.presets import RCBFFilter as RCBFFilter
+    from rss_jax.filters.presets import RolloutShield as RolloutShield
+    from rss_jax.filters.presets import ValueShield as ValueShield
+    from rss_jax.filters.shield import Shield as Shield
+    from rss_jax.filters.shield import Status as Status
     from rss_jax.learners.controller import Controller as Controller
     from rss_jax.learners.families import PPO as PPO
     from rss_jax.learners.families import SAC as SAC
@@ -18,6 +26,7 @@ if TYPE_CHECKING:
     from rss_jax.learners.families import SafetyPPO as SafetyPPO
     from rss_jax.learners.families import SafetySAC as SafetySAC
     from rss_jax.learners.red_team import RedTeam as RedTeam
+    from rss_jax.runs.certificate import load_shield as load_shield
     from rss_jax.runs.run import load as load
     from rss_jax.tasks import margins as margins
     from rss_jax.tasks.env import make_tensor as make_tensor
@@ -34,11 +43,15 @@ if TYPE_CHECKING:
 _MODULES = {"kernels": "kernels", "margins": "tasks.margins"}
 _NAMES = {
     "errors": ["InputError"],
+    "filters.imagination": ["Model"],
+    "filters.presets": ["CBFFilter", "QCBFFilter", "RCBFFilter", "RolloutShield", "ValueShield"],
+    "filters.shield": ["Shield", "Status"],
     "learners.controller": ["Controller"],
     "learners.families": [
         problem + family for problem in ("", "Safety", "ReachAvoid", "Isaacs", "Gameplay") for family in ("PPO", "SAC")
     ],
     "learners.red_team": ["RedTeam"],
+    "runs.certificate": ["load_shield"],
     "runs.run": ["load"],
     "tasks.env": ["make_tensor"],
     "tasks.margins": ["compose"],

@@ -1,7 +1,8 @@
-"""usage: rss train | evaluate | tasks
+"""usage: rss train | evaluate | certify | tasks
 
 train     train a policy, evaluate it and write a run directory
 evaluate  score a run or a shipped policy
+certify   calibrate a shield, and bound its failure rate
 tasks     list the tasks
 
 Add --help to a command for its options."""
@@ -14,7 +15,7 @@ from rss_jax import cli
 from rss_jax.errors import unknown
 from rss_jax.tasks.registry import list_tasks
 
-_MODULES = ("train", "evaluate")
+_MODULES = ("train", "evaluate", "certify")
 
 
 def _dispatch(argv: Sequence[str] | None) -> int:

@@ -75,6 +75,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return cli.INTERRUPTED
         cli.print_scores(job.evaluate(directory))
     print(f"Report: {directory.report}")
+    if config.run.shield:
+        print("Those scores are without the shield, on which the policy may have learnt to lean.")
     if config.run.adversary:
         print(f"To measure robustness: python -m rss_jax.evaluate {shlex.quote(str(directory.path))} --attack fresh")
     return 0

@@ -33,6 +33,18 @@ class Line(System):
         return jnp.where(x > self.broken_above, jnp.nan, x + self.drift + self.speed * action[0] + disturbance[0])
 
 
+class SlowLine(Line):
+    robot, period = "Line", 0.2
+
+
+class GearedLine(Line):
+    robot, action_map = "Line", (2.0,)
+
+
+def outwards(observation):
+    return jnp.where(observation > 0, 1.0, -1.0)
+
+
 def between_walls(x):
     return 1 - jnp.abs(x)
 
@@ -42,6 +54,8 @@ def near_goal(x):
 
 
 SPECS = [
+    TaskSpec("toy_slow", SlowLine, compose(between_walls)),
+    TaskSpec("toy_geared", GearedLine, compose(between_walls)),
     TaskSpec("toy_avoid", Line, compose(between_walls), kwargs={"drift": 0.05}, episode_steps=50),
     TaskSpec("toy_reach", Line, compose(between_walls, near_goal), episode_steps=50, supports_adversary=True),
     TaskSpec(

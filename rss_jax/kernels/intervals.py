@@ -1,15 +1,18 @@
-"""Two-sided confidence intervals."""
+"""Confidence intervals."""
 
 import numpy as np
 from scipy import special
 
 
+def upper_bound(count: int, trials: int, confidence: float) -> float:
+    """Clopper and Pearson's exact one-sided bound on a probability."""
+    return float(special.betaincinv(count + 1, trials - count, confidence)) if count < trials else 1.0
+
+
 def binomial_interval(successes: int, trials: int, confidence: float = 0.95) -> tuple[float, float]:
-    """Clopper and Pearson's exact interval for a probability."""
-    tail = (1 - confidence) / 2
-    low = special.betaincinv(successes, trials - successes + 1, tail) if successes else 0.0
-    high = special.betaincinv(successes + 1, trials - successes, 1 - tail) if successes < trials else 1.0
-    return float(low), float(high)
+    """The same on both sides."""
+    each = (1 + confidence) / 2
+    return 1 - upper_bound(trials - successes, trials, each), upper_bound(successes, trials, each)
 
 
 def ratio_interval(totals: np.ndarray, weights: np.ndarray, confidence: float = 0.95) -> tuple[float, float]:

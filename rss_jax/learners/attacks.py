@@ -26,7 +26,7 @@ def _episode_key(episode: Array, turn: Array | int) -> Array:
 
 
 class Scripts(NamedTuple):
-    """One script for each world: a direction that is reversed, or drawn anew, every so many steps."""
+    """One script for each world, or one for all: a direction that is reversed, or drawn anew, every so many steps."""
 
     direction: Array  # [worlds, size]
     hold: Array  # int32[worlds]
@@ -38,7 +38,8 @@ class Scripts(NamedTuple):
             drawn = _unit(jax.random.normal(_episode_key(episode, turn + 1), script.direction.shape))
             return jnp.where(script.random, drawn, script.direction * (1 - 2 * (turn % 2)))
 
-        return jax.vmap(one)(self, worlds.state.steps, worlds.episode)
+        each = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(worlds.episode), *x.shape[1:])), self)
+        return jax.vmap(one)(each, worlds.state.steps, worlds.episode)
 
     def take(self, indices: np.ndarray) -> "Scripts":
         return Scripts._make(np.asarray(x)[indices] for x in self)
@@ -56,9 +57,9 @@ def drawn_scripts(episodes: Array, size: int) -> Scripts:
     return jax.vmap(one)(episodes)
 
 
-def random_scripts(worlds: int, size: int) -> Scripts:
+def random_script(size: int) -> Scripts:
     """A new direction at every step."""
-    return Scripts(jnp.zeros((worlds, size)), jnp.ones(worlds, jnp.int32), jnp.ones(worlds, bool))
+    return Scripts(jnp.zeros((1, size)), jnp.ones(1, jnp.int32), jnp.ones(1, bool))
 
 
 def catalogue(size: int) -> tuple[list[str], Scripts]:

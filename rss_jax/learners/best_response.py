@@ -6,8 +6,9 @@ forces as the edge falls. The other worlds get the force that was asked for.
 """
 
 import dataclasses
+import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -51,12 +52,29 @@ class BestResponse:
         self._controller, self._batch = controller, batch.shortened(_HORIZON)
         self._start, self._iterate = jax.jit(self._pure_start), jax.jit(self._pure_iteration)
 
-    def train(self, force: float, steps: int, seed: int, restart: int, report: Callable[[int, float], None]) -> Trained:
-        """For at least `steps`, and then on while failures still rise, to five times that."""
+    def train_all(
+        self, force: float, steps: int, seed: int, restarts: int, say: Callable[[str], None],
+        start_from: Sequence[Policy] = (),
+    ) -> list[Trained]:  # fmt: skip
+        """Each for at least `steps`, and then on while failures still rise, to five times that."""
+
+        def report(restart: int, steps: int, edge: float) -> None:
+            name = f"attacker {restart + 1} of {restarts}"
+            say(f"{name}: {steps / 1e6:.1f}M steps, and it wins mostly at a force of {edge:.3g}")
+
+        firsts = zip(range(restarts), itertools.chain(start_from, itertools.repeat(None)), strict=False)
+        return [self._train(force, steps, seed, i, first, functools.partial(report, i)) for i, first in firsts]
+
+    def _train(
+        self, force: float, steps: int, seed: int, restart: int, first: Policy | None,
+        report: Callable[[int, float], None],
+    ) -> Trained:  # fmt: skip
         settings = dataclasses.replace(_SETTINGS, gamma=_DISCOUNTS[restart % len(_DISCOUNTS)])
         hyper, each = Hyper.at(settings, 1.0, force=force), settings.n_steps * _WORLDS
         key = np.array([_ATTACKER_STREAM + restart, seed], np.uint32)
         state, done, before = self._start(self._controller, key, hyper.force), 0, (np.inf, 0.0)
+        if first:
+            state = state._replace(player=state.player._replace(policy=first))
         for block in itertools.count(1):
             records: list[tuple[float, float]] = []
             while not records or done < steps * block / _BLOCKS:

@@ -19,7 +19,7 @@ class PPO(Learner):
     family = "ppo"
 
     def _family_iteration(self, state: TrainState, *hypers: Hyper) -> tuple[TrainState, Log, Array]:
-        return ppo.iterate(self._batch, self.settings, self._game, state, *hypers)
+        return ppo.iterate(self._batch, self.settings, self._game, self._shield, state, *hypers)
 
     def _critic(self, state: TrainState, features: Array) -> Array:
         value = state.player.policy.value(features)
@@ -46,7 +46,7 @@ class SAC(Learner):
         return state._replace(extra=sac.new_extra(self.env.task, self.settings, state))
 
     def _family_iteration(self, state: TrainState, *hypers: Hyper) -> tuple[TrainState, Log, Array]:
-        return sac.iterate(self._batch, self.settings, self._game, state, *hypers)
+        return sac.iterate(self._batch, self.settings, self._game, self._shield, state, *hypers)
 
     def _critic(self, state: TrainState, features: Array) -> Array:
         policy, attacker = state.player.policy, state.attacker.policy if state.attacker else None

@@ -105,9 +105,9 @@ class Game:
             start = self.live + seat * self._per_seat
             worlds = jax.tree.map(
                 lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, start, 0),
-                worlds,
+                worlds._replace(memory=()),
                 staggered(self.batch, fresh, time_key),
-            )
+            )._replace(memory=worlds.memory)
         # Only the actor starts from nothing. What the critic knows of the control's weak states still holds.
         successor = new_player(retiring.policy.info, self.attacker_settings, player_key)
         weights = successor.policy.weights._replace(critic=retiring.policy.weights.critic)

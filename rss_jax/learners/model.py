@@ -44,6 +44,7 @@ class Learner(abc.ABC):
         policy: "MlpPolicy", the only kind.
         env: from `make_tensor`. It gives the task, the back end and the number of worlds, and is not stepped itself.
         seed: by default the environment's.
+        shield: filters every action, so that the learner explores without failing.
         **settings: the fields of the family's settings and of `GameSettings`. They override the task's recipe.
     """
 
@@ -51,7 +52,10 @@ class Learner(abc.ABC):
     problems: ClassVar[tuple[str, ...]] = "reward", "reach-avoid", "reach-stay", "avoid"
     players: ClassVar[tuple[int, ...]] = 1, 2
 
-    def __init__(self, policy: str, env: TensorEnv, *, seed: int | None = None, **settings: Any) -> None:
+    def __init__(
+        self, policy: str, env: TensorEnv, *, seed: int | None = None, shield: rollout.Guard | None = None,
+        **settings: Any,
+    ) -> None:  # fmt: skip
         if policy != "MlpPolicy":
             raise unknown("policy", policy, ["MlpPolicy"])
         task = env.task
@@ -63,6 +67,9 @@ class Learner(abc.ABC):
         if settings.pop("ctrl_action_dim", task.action_size) != task.action_size:
             raise InputError(f"ctrl_action_dim must be {task.action_size} for {task.spec.task_id}, or be left out.")
         self.env, self.seed = env, env.seed if seed is None else convert("seed", seed, Seed)
+        if shield and not shield.judges_actions:
+            raise InputError("A rollout shield judges one fixed controller, so a learner cannot train through it.")
+        self._shield = shield
         self.num_timesteps = self._frozen_until = self._samples_drawn = 0
         self.settings: Any
         self.settings, self.game_settings = self._resolve(canonical(settings))
@@ -113,6 +120,8 @@ class Learner(abc.ABC):
         batch, game = self._batch, self._game
         player_key, attacker_key, spawn_key, time_key, key = jax.random.split(key, 5)
         worlds = rollout.spawn(batch, self.env.num_envs, spawn_key, 0.0 if batch.task.spec.curriculum else 1.0)
+        if self._shield:
+            worlds = worlds._replace(memory=rollout.Guarded.new(self._shield, worlds.observation(batch.task)))
         player = new_player(self._info, self.settings, player_key)
         state = TrainState(player, rollout.staggered(batch, worlds, time_key), key)
         if game:
@@ -127,6 +136,8 @@ class Learner(abc.ABC):
         if self._game:
             state = self._game.renewed(state, hyper.progress, jax.random.fold_in(state.key, 2**31))
         state, log, tally = self._family_iteration(state, *hypers)
+        if self._shield:
+            log["intervention_rate"] = state.worlds.memory.intervened.mean()
         return state, log | {"gamma": hyper.gamma} | ({"force": hyper.force} if self._game else {}), tally.sum(0)
 
     def _hypers(self, progress: float) -> tuple[Hyper, Hyper]:
@@ -218,19 +229,21 @@ class Learner(abc.ABC):
         header = {
             "task": self.env.task.spec.task_id, "family": self.family, "seed": self.seed,
             "settings": vars(self.settings) | (vars(self.game_settings) if self.game_settings else {}),
-            "steps": self.num_timesteps, "frozen_until": self._frozen_until,
+            "steps": self.num_timesteps, "frozen_until": self._frozen_until, "shielded": bool(self._shield),
         }  # fmt: skip
         storage.write_arrays(pathlib.Path(path), "checkpoint", header, self.state)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], env: TensorEnv) -> Self:
-        """The model that `save` wrote. The environment must have the same task and number of worlds."""
+    def load(cls, path: str | os.PathLike[str], env: TensorEnv, shield: rollout.Guard | None = None) -> Self:
+        """The model that `save` wrote. It needs the same task, number of worlds and shield."""
         path = pathlib.Path(path)
         header, arrays = storage.read_arrays(path, "checkpoint")
         theirs, ours = f"{header['family']} on {header['task']}", f"{cls.family} on {env.task.spec.task_id}"
         if theirs != ours:
             raise InputError(f"{path} was trained with {theirs}, not with {ours}.")
-        model = cls("MlpPolicy", env, seed=header["seed"], **header["settings"])
+        if header["shielded"] != bool(shield):
+            raise InputError(f"{path} was trained {'without' if shield else 'through'} a shield, and must go on so.")
+        model = cls("MlpPolicy", env, seed=header["seed"], shield=shield, **header["settings"])
         model.state = storage.fill_tree(jax.eval_shape(model._new_state, jax.random.PRNGKey(0)), arrays, path)
         model.num_timesteps, model._frozen_until = header["steps"], header["frozen_until"]
         return model

@@ -13,7 +13,7 @@ from rss_jax.learners.league import Game
 from rss_jax.learners.networks import Networks, Weights, log_probability
 from rss_jax.learners.player import Log, Player, TrainState
 from rss_jax.learners.policy import Draw
-from rss_jax.learners.rollout import Move, Rollout, Worlds, collect
+from rss_jax.learners.rollout import Guard, Move, Rollout, Worlds, collect
 from rss_jax.learners.settings import PPOSettings
 from rss_jax.tasks.batch import Batch
 
@@ -111,8 +111,9 @@ def learn_from(
 
 
 def iterate(
-    batch: Batch, settings: PPOSettings, game: Game | None, state: TrainState, hyper: Hyper, attacker_hyper: Hyper
-) -> tuple[TrainState, Log, Array]:
+    batch: Batch, settings: PPOSettings, game: Game | None, guard: Guard | None, state: TrainState, hyper: Hyper,
+    attacker_hyper: Hyper,
+) -> tuple[TrainState, Log, Array]:  # fmt: skip
     """One iteration. Also returns its diagnostics, and each world's tally."""
     key, rollout_key, control_key, attacker_key = jax.random.split(state.key, 4)
 
@@ -122,7 +123,7 @@ def iterate(
         direction, attack = game.directions(state, worlds, attacker_key) if game else (None, None)
         return Move(control.action, direction, hyper.force), (control, attack)
 
-    worlds, rollout, tally = collect(batch, choose, state.worlds, rollout_key, settings.n_steps, hyper.progress)
+    worlds, rollout, tally = collect(batch, choose, state.worlds, rollout_key, settings.n_steps, hyper.progress, guard)
     player, log = learn_from(state.player, rollout, rollout.choices[0], settings, hyper, control_key)
     attacker, league = state.attacker, state.league
     if game and attacker and league:

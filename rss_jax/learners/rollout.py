@@ -1,7 +1,7 @@
 """Playing many worlds, for every learner and for evaluation."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from rss_jax.kernels.backups import Payoff, stopping_value
 from rss_jax.learners.hyper import Hyper
 from rss_jax.learners.settings import Settings
 from rss_jax.tasks.batch import Batch, Observation, Transition
-from rss_jax.tasks.task import Outcome, State
+from rss_jax.tasks.task import Outcome, State, Task
 
 
 class Worlds(NamedTuple):
@@ -20,6 +20,9 @@ class Worlds(NamedTuple):
     features: Array  # [worlds, size], raw: the actor's observation, then the privileged one
     episode: Array  # uint32[worlds]: a number that is new with each episode
     memory: Any = ()  # a controller's own state
+
+    def observation(self, task: Task) -> Array:
+        return self.features[:, : sum(task.observation_layout.values())]
 
 
 class Move(NamedTuple):
@@ -95,15 +98,50 @@ def advance(batch: Batch, worlds: Worlds, move: Move, progress: ArrayLike = 1.0)
     return Worlds(state, features(reached.observation), worlds.episode + reached.outcome.done, move.memory), reached
 
 
+def fresh_where_new(state: State, fresh: Any, memory: Any) -> Any:
+    """A world whose episode is new forgets the last."""
+    return jax.tree.map(lambda first, kept: jax.vmap(jnp.where)(state.steps == 0, first, kept), fresh, memory)
+
+
+class Guard(Protocol):
+    """What a learner needs of a shield. To the learner it is part of the world."""
+
+    @property
+    def judges_actions(self) -> bool: ...
+
+    def start(self, observation: Array) -> Any: ...
+
+    def decide(self, memory: Any, observation: Array, proposed: Array, state: State) -> tuple[Any, Any]: ...
+
+
+class Guarded(NamedTuple):
+    """The memory of worlds that have a guard."""
+
+    own: Any
+    intervened: Array
+
+    @staticmethod
+    def new(guard: Guard, observation: Array) -> "Guarded":
+        return Guarded(guard.start(observation), jnp.zeros(len(observation), bool))
+
+
+def _guarded(guard: Guard, task: Task, worlds: Worlds, move: Move) -> Move:
+    observation = worlds.observation(task)
+    memory = fresh_where_new(worlds.state, guard.start(observation), worlds.memory.own)
+    decision, memory = guard.decide(memory, observation, move.action, worlds.state)
+    return move._replace(action=decision.action, memory=Guarded(memory, decision.status > 0))
+
+
 def collect(
     batch: Batch, choose: Callable[[Worlds, Array], tuple[Move, Any]], worlds: Worlds, key: Array, length: int,
-    progress: ArrayLike,
+    progress: ArrayLike, guard: Guard | None = None,
 ) -> tuple[Worlds, Rollout, Array]:  # fmt: skip
     """Plays `length` steps. `choose` gives each move, and what to record of it. Also returns each world's tally."""
 
     def step(carry: tuple[Worlds, Array, Array], inputs: tuple[Array, Array]) -> tuple[tuple, tuple]:
         (worlds, timed_out, tally), (window, step_key) = carry, inputs
         move, choice = choose(worlds, step_key)
+        move = _guarded(guard, batch.task, worlds, move) if guard else move
         following, reached = advance(batch, worlds, move, progress)
         final = jnp.where(reached.outcome.timeout[:, None], features(reached.final_observation), timed_out[window])
         record = worlds.features, choice, Payoff(reached.g, reached.l, reached.reward), reached.outcome

@@ -21,7 +21,7 @@ from rss_jax.learners.networks import Weights
 from rss_jax.learners.player import Log, Player, TrainState
 from rss_jax.learners.policy import Draw, Policy
 from rss_jax.learners.replay import Experience, Replay
-from rss_jax.learners.rollout import Move, Worlds, collect
+from rss_jax.learners.rollout import Guard, Move, Worlds, collect
 from rss_jax.learners.settings import SACSettings
 from rss_jax.tasks.batch import Batch
 from rss_jax.tasks.task import Task
@@ -94,8 +94,9 @@ def _losses(
 
 
 def iterate(
-    batch: Batch, settings: SACSettings, game: Game | None, state: TrainState, hyper: Hyper, attacker_hyper: Hyper
-) -> tuple[TrainState, Log, Array]:
+    batch: Batch, settings: SACSettings, game: Game | None, guard: Guard | None, state: TrainState, hyper: Hyper,
+    attacker_hyper: Hyper,
+) -> tuple[TrainState, Log, Array]:  # fmt: skip
     """One iteration: a rollout into the replay, then its share of updates. Also returns diagnostics and tallies."""
     key, rollout_key, update_key = jax.random.split(state.key, 3)
     slow, replay = state.extra
@@ -109,7 +110,7 @@ def iterate(
         direction = game.directions(state, worlds, attacker_key)[0] if game else None
         return Move(action, direction, hyper.force), _joint(action, direction, share)
 
-    worlds, rollout, tally = collect(batch, choose, state.worlds, rollout_key, settings.n_steps, hyper.progress)
+    worlds, rollout, tally = collect(batch, choose, state.worlds, rollout_key, settings.n_steps, hyper.progress, guard)
     reached = rollout.reached(rollout.features, lambda features: features)
     new = Experience(rollout.features, rollout.choices, rollout.payoff, *rollout.endings(settings, hyper), reached)
     grown = replay.with_rows(jax.tree.map(jnp.concatenate, new))

@@ -30,6 +30,7 @@ class RunSettings:
     backend: registry.Backend = described("auto", "lanes on a CPU, and xla elsewhere")
     load: str | None = described(None, "a run, or a shipped policy, to start from; none for no warm start")
     reset_log_std: Positive | None = described(None, "with load: set the exploration noise to this")
+    shield: str | None = described(None, "a folder from certify: its shield filters every action of training")
     eval_episodes: Count = described(1000, "episodes in the final evaluation")
     checkpoint_seconds: Positive = described(30.0, "time between checkpoints")
     env_overrides: dict[str, Any] = dataclasses.field(default_factory=dict)

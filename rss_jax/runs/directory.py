@@ -25,6 +25,7 @@ class RunDirectory:
     metrics = property(lambda self: self.path / "metrics.jsonl")
     evaluation = property(lambda self: self.path / "evaluation.json")
     report = property(lambda self: self.path / "report.html")
+    certificate = property(lambda self: self.path / "certificate.json")
     checkpoint_folder = property(lambda self: self.path / "checkpoints")
 
     @staticmethod
@@ -61,6 +62,8 @@ class RunDirectory:
     def require_unused(self) -> None:
         if self.path.is_file():
             raise InputError(f"{self.path} is a file. --out takes a directory.")
+        if self.certificate.exists():
+            raise InputError(f"{self.path} already holds a certificate. Choose another --out.")
         for path in self.config, self.policy, self.metrics, self.evaluation, self.report, self.checkpoint_folder:
             if path.exists():
                 raise InputError(

@@ -33,21 +33,29 @@ def caption(scores: Scores) -> str:
 
 def notes(scores: Scores) -> list[str]:
     """What a reader must know beside the table."""
+    lines = []
     if scores["attack"] == "trained":
-        return ["This is not robustness: a policy learns the habits of its own attacker. Use --attack fresh."]
-    if scores["attack"] != "fresh":
-        return []
-    steps = ", ".join(f"{steps / 1e6:.3g}M" for steps in scores["attacker_steps"])
-    return [
-        f"Worst attack: {scores['worst_attack']}. The new attackers trained for {steps} steps.",
-        f"Break force: {scores['break_force']:.3g}, the largest that 95% of episodes survive on "
-        f"{scores['curve_backend']}. A stronger attacker may find less.",
-    ]
+        lines.append("This is not robustness: a policy learns the habits of its own attacker. Use --attack fresh.")
+    if scores["attack"] == "fresh":
+        steps = ", ".join(f"{steps / 1e6:.3g}M" for steps in scores["attacker_steps"])
+        lines.append(f"Worst attack: {scores['worst_attack']}. The new attackers trained for {steps} steps.")
+    if "break_force" in scores:
+        lines.append(
+            f"Break force: {scores['break_force']:.3g}, the largest that 95% of episodes survive on "
+            f"{scores['curve_backend']}. A stronger attacker may find less."
+        )
+    if "shield" in scores:
+        median, high = (1e3 * seconds for seconds in scores["seconds_per_step"].values())
+        lines.append(
+            f"The {scores['shield']} shield has the threshold {scores['threshold']:.4g}. With the nominal controller, "
+            f"a step of one robot takes {median:.2f} ms, and {high:.2f} ms at the 99th percentile."
+        )
+    return lines
 
 
 def score_table(scores: Scores) -> list[list[str]]:
     """Rows of text, headings first."""
-    controllers = {"policy": scores, **scores.get("baselines", {})}
+    controllers = {"shielded" if "shield" in scores else "policy": scores, **scores.get("baselines", {})}
     names = sorted(name for name in scores if f"{name}_interval" in scores)
     names.sort(key=lambda name: name not in ("safe_rate", "success_rate"))
 
@@ -135,10 +143,33 @@ even where training had attackers: that takes <code>evaluate --attack fresh</cod
     return _page(description, scores, rest)
 
 
-def render_attack(description: str, scores: Scores) -> str:
+def _draw_episode(figure: Any, episode: Mapping[str, Any]) -> None:
+    seconds, labels = [episode["period"] * (i + 1) for i in range(len(episode["g"]))], ("g", "margin", "change")
+    for axes, name in zip(figure.subplots(3, sharex=True), labels, strict=True):
+        axes.plot(seconds, episode[name], linewidth=1)
+        axes.axhline(0, color="black", linewidth=0.5)
+        for colour, shaded in ("gold", lambda status: status == 1), ("tomato", lambda status: status > 1):
+            axes.fill_between(
+                seconds, 0, list(map(shaded, episode["status"])), step="pre", color=colour, alpha=0.3, linewidth=0,
+                transform=axes.get_xaxis_transform(),
+            )  # fmt: skip
+        axes.set_ylabel({"margin": "the monitor's margin", "change": "change to the action"}.get(name, name))
+    axes.set_xlabel("seconds. Yellow: the action was projected. Red: the fallback acted")
+
+
+def render_evaluation(description: str, scores: Scores) -> str:
+    """Of the red team, of a shield, or of both."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7, 4), layout="constrained")
-    draw_survival(figure.add_subplot(), scores, "")
-    rest = f"<h2>Survival against force</h2>{_image(figure, 'Survival against force')}{_table(curve_table(scores))}"
+    rest = ""
+    if "curve" in scores:
+        figure = Figure(figsize=(7, 4), layout="constrained")
+        draw_survival(figure.add_subplot(), scores, "")
+        rest += (
+            f"<h2>Survival against force</h2>{_image(figure, 'Survival against force')}{_table(curve_table(scores))}"
+        )
+    if "episode" in scores:
+        figure = Figure(figsize=(10, 6), layout="constrained")
+        _draw_episode(figure, scores["episode"])
+        rest += f"<h2>One episode</h2>{_image(figure, 'One episode')}"
     return _page(description, scores, rest)

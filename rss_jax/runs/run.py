@@ -8,7 +8,7 @@ from typing import Any
 
 from rss_jax import storage
 from rss_jax.errors import InputError
-from rss_jax.learners.attacks import Attack, Attackers, random_scripts
+from rss_jax.learners.attacks import Attack, Attackers, random_script
 from rss_jax.learners.evaluation import Scores, evaluate
 from rss_jax.learners.policy import Policy
 from rss_jax.learners.red_team import RedTeam
@@ -16,7 +16,7 @@ from rss_jax.runs import report
 from rss_jax.runs.config import FORMAT_VERSION, AttackKind, Config, resolve
 from rss_jax.runs.directory import RunDirectory
 from rss_jax.runs.recipes import read_recipe
-from rss_jax.settings import NonNegative, convert
+from rss_jax.settings import NonNegative, Positive, convert
 from rss_jax.tasks.env import TensorEnv
 from rss_jax.tasks.registry import make
 from rss_jax.tasks.task import Task
@@ -49,27 +49,35 @@ class Run:
         """
         task = make(self.config.run.task, **self.config.run.env_overrides | (env_overrides or {}))
         env = TensorEnv(task, episodes, backend, seed)
-        if convert("attack", attack, AttackKind) == "fresh":
-            return _conditions(env, attack) | RedTeam(self.policy, env, force, **red_team).report()
-        if red_team or (attack == "none" and force is not None):
-            raise InputError(f"{next(iter(red_team), 'force')} has no meaning when the attack is {attack}.")
+        force = attack_force(task, attack, force, red_team)
+        if attack == "fresh":
+            return conditions(env, attack) | RedTeam(self.policy, env, force, **red_team).report()
         if attack == "none":
             return score(self.policy, env)
-        task.require_adversary()
-        force = convert("force", task.system.force_max if force is None else force, NonNegative)
-        return (
-            _conditions(env, attack) | {"force": force} | evaluate(self.policy, env, self._attack(attack, env), force)
-        )
+        return conditions(env, attack) | {"force": force} | evaluate(self.policy, env, self._attack(attack), force)
 
-    def _attack(self, kind: AttackKind, env: TensorEnv) -> Attack:
+    def _attack(self, kind: AttackKind) -> Attack:
         if kind == "random":
-            return random_scripts(env.num_envs, env.task.system.disturbance_size)
+            return random_script(self.task.system.disturbance_size)
         if not self.config.run.adversary:
             raise InputError("This run had one player, so it has no trained attacker. Use --attack fresh.")
         return Attackers.of(Policy.load(self.directory.attacker))
 
 
-def _conditions(env: TensorEnv, attack: AttackKind) -> Scores:
+def attack_force(task: Task, attack: AttackKind, force: float | None, red_team: dict[str, Any]) -> float:
+    """The force of an attack, once its options have been checked."""
+    convert("attack", attack, AttackKind)
+    if (red_team and attack != "fresh") or (attack == "none" and force is not None):
+        raise InputError(f"{next(iter(red_team), 'force')} has no meaning when the attack is {attack}.")
+    if attack == "none":
+        return 0.0
+    task.require_adversary()
+    return convert(
+        "force", task.system.force_max if force is None else force, Positive if attack == "fresh" else NonNegative
+    )
+
+
+def conditions(env: TensorEnv, attack: AttackKind) -> Scores:
     return {
         "version": FORMAT_VERSION, "task": env.task.spec.task_id, "env_overrides": env.task.overrides,
         "backend": env.batch.backend, "seed": env.seed, "attack": attack,
@@ -78,15 +86,13 @@ def _conditions(env: TensorEnv, attack: AttackKind) -> Scores:
 
 def score(policy: Policy, env: TensorEnv) -> Scores:
     """The contents of evaluation.json: the scores with no attack, and the conditions under which they hold."""
-    return _conditions(env, "none") | evaluate(policy, env)
+    return conditions(env, "none") | evaluate(policy, env)
 
 
-def write_attack_report(directory: RunDirectory, run: Run, scores: Scores) -> None:
+def write_report(directory: RunDirectory, description: str, scores: Scores) -> None:
     with directory.locked():
         storage.write_text(directory.evaluation, json.dumps(scores, indent=2) + "\n")
-        storage.write_text(
-            directory.report, report.render_attack(f"The red team against {run.directory.path.name}.", scores)
-        )
+        storage.write_text(directory.report, report.render_evaluation(description, scores))
 
 
 def load(run: str | pathlib.Path) -> Run:

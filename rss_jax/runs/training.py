@@ -10,11 +10,13 @@ from typing import Any
 
 from rss_jax import storage
 from rss_jax.errors import InputError
+from rss_jax.filters.shield import Shield
 from rss_jax.learners.evaluation import Scores
 from rss_jax.learners.families import LEARNERS
 from rss_jax.learners.model import Learner
 from rss_jax.learners.policy import Policy
 from rss_jax.runs import report
+from rss_jax.runs.certificate import load_shield
 from rss_jax.runs.config import Config
 from rss_jax.runs.directory import RunDirectory
 from rss_jax.runs.logs import Record, logging_from, read_records
@@ -54,10 +56,14 @@ class Job:
             raise InputError("reset_log_std applies to a warm start. Give --load, or set --init-std.")
         env = TensorEnv(make(run.task, **run.env_overrides), run.num_envs, run.backend, run.seed, run.adversary)
         self._evaluation_env = env.resized(run.eval_episodes)
+        shield = None
+        if run.shield:
+            certified = load_shield(run.shield, world=env.task)
+            shield, run = certified.shield, dataclasses.replace(run, shield=str(certified.folder.resolve()))
         if resumed and resumed.checkpoints():
-            self.model = _restore(resumed, config, env)
+            self.model = _restore(resumed, config, env, shield)
         else:
-            self.model = LEARNERS[run.family]("MlpPolicy", env, **config.learner_values)
+            self.model = LEARNERS[run.family]("MlpPolicy", env, shield=shield, **config.learner_values)
             if run.load:
                 source = RunDirectory.find(run.load)
                 self.model.warm_start(Policy.load(source.policy), run.reset_log_std)
@@ -112,10 +118,10 @@ class Job:
         return scores
 
 
-def _restore(directory: RunDirectory, config: Config, env: TensorEnv) -> Learner:
+def _restore(directory: RunDirectory, config: Config, env: TensorEnv, shield: Shield | None) -> Learner:
     *older, latest = directory.checkpoints()
     try:
-        model = LEARNERS[config.run.family].load(latest, env)
+        model = LEARNERS[config.run.family].load(latest, env, shield)
     except InputError as error:
         way_out = f"from {older[-1].name}" if older else "from the start"
         raise InputError(f"{error} Move that file away, and --resume will go on {way_out}.") from None

@@ -45,15 +45,17 @@ def resolve_backend(backend: str) -> str:
     return backend if backend != "auto" else "lanes" if has_lanes else "xla"
 
 
+def fastest_map(f: Callable[..., Any], in_axes: Any = 0) -> Callable[..., Any]:
+    return (lane_map if resolve_backend("auto") == "lanes" else jax.vmap)(f, in_axes)
+
+
 class Batch:
     """The number of worlds is that of the keys given to `reset`, and changing it compiles no new kernel."""
 
     def __init__(self, task: Task, backend: str = "auto") -> None:
         self.task, self.backend, self.tally = task, resolve_backend(backend), Tally(task)
         self.horizon, self._long_share = task.episode_steps, 0.0
-        self._map: Callable[..., Any] = (
-            lane_map if resolve_backend("auto") == "lanes" and backend != "xla" else jax.vmap
-        )
+        self._map: Callable[..., Any] = jax.vmap if backend == "xla" else fastest_map
         self._reset = self._map(self._start, (0, None))
         self._step = self._judged_step() if backend == "mujoco" else self._map(self._whole_step, (0, 0, 0, 0, 0, None))
 
@@ -76,6 +78,17 @@ class Batch:
     ) -> tuple[State, Transition]:  # fmt: skip
         """As `Task.step` with a leading axis of worlds. `progress` is the share of training done, for curricula."""
         return self._step(state, action, disturbance, force, self.time_limits(len(action)), jnp.float32(progress))
+
+    @functools.cached_property
+    def imagine(self) -> Callable[[State, Array], tuple[State, Observation]]:
+        """From states and keys to the same states with new noise and hidden parameters, and what is seen of them."""
+
+        def one(state: State, key: Array) -> tuple[State, Observation]:
+            world_key, key = jax.random.split(key)
+            state = state._replace(world=self.task.system.imagine(state.world, world_key), key=key)
+            return state, self._observe(state)
+
+        return self._map(one)
 
     def _observe(self, state: State) -> Observation:
         return Observation(self.task.observe(state), self.task.observe_privileged(state))

@@ -38,6 +38,12 @@ class System(abc.ABC):
     period: float  # seconds to a control step
     disturbance_size: int = 0
     force_max: float = 0.0  # the size of the largest disturbance, in the system's own unit
+    action_map: tuple = ()  # any constants that turn an action into a command
+
+    @property
+    def robot(self) -> str:
+        """Controllers are exchangeable between systems with the same robot, action map and period."""
+        return type(self).__name__
 
     @property
     @abc.abstractmethod
@@ -58,6 +64,10 @@ class System(abc.ABC):
     def aim(self, world: World, direction: Array) -> Array:
         """Turns a disturbance from the axes in which attackers choose it into those that `step` takes."""
         return direction
+
+    def imagine(self, world: World, key: Array) -> World:
+        """The world with all that a robot cannot know drawn anew, such as its friction and its next push."""
+        return world
 
     def is_sound(self, world: World) -> Array:
         """False once the simulation can no longer be believed, which is a failure."""

@@ -62,8 +62,9 @@ def _stabilize_metrics(state: State, view: View) -> Metrics:
 
 
 def _gait_metrics(state: State, view: View) -> Metrics:
-    walking = _settled(state) & is_moving(view.command)
+    walking, asked = _settled(state) & is_moving(view.command), view.command[:2]
     return {
+        "progress": (view.velocity[:2] @ asked / (asked @ asked), _settled(state) * (asked @ asked)),
         "velocity_error": (jnp.linalg.norm(view.velocity[:2] - view.command[:2]), _settled(state)),
         "trot_share": (trot_match(view), walking),
     }
@@ -138,6 +139,7 @@ SPECS = {
             CommandedGo2,
             compose(on_its_feet),
             "Trot at the commanded velocity, blind: the nominal controller for a shield to wrap.",
+            supports_adversary=True,
             reward_fn=walking_reward,
             failure_reward=FAILURE_REWARD,
             metrics_fn=_gait_metrics,

@@ -42,6 +42,7 @@ class Go2(Randomisation, MujocoSystem):
     action_size = 12
     disturbance_size = 3
     period = SUBSTEPS * TIMESTEP
+    robot, action_map = "Go2", (ACTION_SCALE, *map(float, DEFAULT_ANGLES))
 
     @property
     def mj_model(self) -> mujoco.MjModel:
@@ -86,6 +87,15 @@ class Go2(Randomisation, MujocoSystem):
         qvel = jnp.append(draws.around_zero(shaken * _PUSH), jnp.zeros(12))
         lift = jnp.maximum(-self.view(self.place(qpos, qvel)).foot_height.min(), 0.0)  # no sole starts inside the floor
         return Pose(qpos.at[2].add(lift), qvel, jnp.zeros(12))
+
+    def imagine(self, world: World, key: Array) -> World:
+        draws = Draws(key)
+        # Part of a whole wait, as the present is no more likely to follow a push than to precede one.
+        wait = (draws.between(0.0, 1.0) * self._push_wait(draws)).astype(jnp.int32) if self.pushes else world.until_push
+        return world._replace(
+            sim=Sim.at(world.sim.qpos, world.sim.qvel), hardware=self.draw_hardware(draws), until_push=wait,
+            estimator_drift=jnp.zeros(4), force=jnp.zeros(3),
+        )  # fmt: skip
 
     def aim(self, world: World, direction: Array) -> Array:
         """Attackers choose forward, leftward and upward parts."""
@@ -138,6 +148,9 @@ class CommandedGo2(Go2):
         draws = Draws(key)
         command = constant_command(np.array(self.command)) if self.command else draw_command(draws, level)
         return super().spawn(draws.key(), level)._replace(command=command, phase=draws.between(0.0, 1.0))
+
+    def imagine(self, world: World, key: Array) -> World:
+        return super().imagine(world, key)._replace(command=world.command._replace(seconds_left=jnp.float32(1e9)))
 
     def actuate(self, world: World, action: Array, disturbance: Array, key: Array) -> tuple[World, Drive]:
         draws, before = Draws(key), self.view(world)
