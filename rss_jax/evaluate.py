@@ -1,6 +1,7 @@
 """Plays one full episode in each of many worlds, and reports the outcomes with 95% intervals."""
 
 import dataclasses
+import functools
 import json
 import pathlib
 import sys
@@ -77,10 +78,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     cli.keep_compiled_programs()
     run = load(directory.path)
     with status_lines() as say:
-        if shield:
-            scores = evaluate_shield(run, **shield, **options, env_overrides=overrides, say=say)
-        else:
-            scores = run.evaluate(**options | ({"say": say} if fresh else {}), env_overrides=overrides)
+        if fresh or shield:
+            options["say"] = say
+        evaluate = functools.partial(evaluate_shield, run, **shield) if shield else run.evaluate
+        scores = evaluate(**options, env_overrides=overrides)
     if as_json:
         print(json.dumps(scores, indent=2))
     else:

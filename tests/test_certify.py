@@ -3,6 +3,7 @@
 import json
 import pathlib
 import shutil
+import types
 
 import numpy as np
 import onnx
@@ -99,11 +100,9 @@ def test_each_controller_builds_its_own_observation():
     for fallback, nominal in (stander, "go2_walker_flat"), (walker, "go2_stabilize"):
         assert new_design(fallback, "value", Nominal.named(nominal)).world.spec.task_id == "go2_walker_flat"
 
-    class Reordered:
-        observation_layout = dict(reversed(walker.task.observation_layout.items()))
-
+    reordered = types.SimpleNamespace(observation_layout=dict(reversed(walker.task.observation_layout.items())))
     terms = {name: np.arange(size) + i for i, (name, size) in enumerate(walker.task.observation_layout.items())}
-    seen = Viewer.of(stander.policy, Reordered).seen(np.concatenate(list(reversed(terms.values()))))
+    seen = Viewer.of(stander.policy, reordered).seen(np.concatenate(list(reversed(terms.values()))))
     np.testing.assert_array_equal(seen, np.concatenate([terms[name] for name, _ in stander.policy.info.terms]))
 
 

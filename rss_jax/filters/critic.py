@@ -97,7 +97,7 @@ def fit_critic(
         def fitted(layers: Any) -> Critic:
             return critic.replace(weights={"layers": layers, "normalizer": normalizer})
 
-        def descend(carry: tuple, rows: tuple[Array, Array, Array]) -> tuple[tuple, None]:
+        def descend(carry: tuple, rows: tuple) -> tuple[tuple, None]:
             layers, moments = carry
             gradient = jax.grad(lambda w: jnp.square(fitted(w).of_offset(*rows[:2]) - rows[2]).mean())(layers)
             change, moments = optimizer.update(gradient, moments)

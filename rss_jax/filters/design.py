@@ -65,6 +65,12 @@ class Design:
         return dataclasses.replace(design, critic=critic)
 
     @property
+    def thresholds(self) -> tuple[float, float]:
+        """From one that refuses next to nothing to one that refuses all."""
+        clamp = max(self.margins.clamp, self.world.spec.margin_fn.clamp)
+        return -clamp, clamp + 1
+
+    @property
     def _team(self) -> Attackers | None:
         return Attackers.of(*self.attackers) if self.attackers and self.kind != "rollout" else None
 

@@ -87,8 +87,9 @@ class RolloutMonitor(struct.PyTreeNode):
     delay: int = struct.field(pytree_node=False)
     futures: int = struct.field(pytree_node=False)
 
-    def margins(self, scene: Scene, action: Array, engaged: Array) -> Array:
-        model, committed = self.model, jnp.tile(engaged, self.futures)[:, None]
+    def margins(self, scene: Scene, action: Array, engaged: ArrayLike = False) -> Array:
+        """`engaged` is where the steps that are already committed are the fallback's."""
+        model, committed = self.model, jnp.tile(jnp.broadcast_to(engaged, len(action)), self.futures)[:, None]
 
         def before_handover(t: Array, observation: Array) -> Array:
             return jnp.where(committed & (t < self.delay), self.fallback(observation), self.nominal(observation))

@@ -80,7 +80,7 @@ def _search_many(p: _Problem) -> _Found:
     jacobian, floor = jnp.concatenate([p.rows, eye, -eye]), jnp.concatenate([p.floor, p.low, -p.high])
     cap = jnp.append(p.cap, jnp.full(2 * n, jnp.inf))
 
-    def improve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def improve(carry: tuple) -> tuple:
         x, multipliers, stiffness, _, count = carry
         # Solving for the change of x keeps the digits that a stiff row would multiply.
         reference = floor - jacobian @ x + multipliers / stiffness

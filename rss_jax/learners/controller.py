@@ -22,7 +22,7 @@ def _no_statistics(memory: Any) -> dict[str, Array]:
 
 def as_tree(f: Callable[..., Any]) -> Any:
     """A callable as a pytree. A policy's weights are then arguments, and other weights need no new compilation."""
-    return Partial(f) if jax.tree.structure(f) == jax.tree.structure(0) else f
+    return Partial(f) if jax.tree_util.all_leaves([f]) else f
 
 
 def _from_observation(f: Callable[[Array], Array], memory: Any, state: State, observation: Array) -> tuple[Array, Any]:
@@ -47,7 +47,7 @@ class Controller(NamedTuple):
         if isinstance(given, Policy):
             given.check_fits(task)
         own = given if isinstance(given, Controller) else Controller(Partial(_from_observation, as_tree(given)))
-        return Controller._make(map(as_tree, own))
+        return Controller(as_tree(own.act), as_tree(own.start), as_tree(own.statistics))
 
     def seated(self, worlds: Worlds) -> Worlds:
         return worlds._replace(memory=self.start(worlds.state))

@@ -46,7 +46,8 @@ class Scorer:
 
     def __init__(self, controller: AnyController, env: TensorEnv) -> None:
         self.env, self._controller = env, Controller.of(controller, env.task)
-        self._start, self._go_on, self._advance = map(jax.jit, (self._pure_start, self._pure_go_on, self._pure_advance))
+        self._start, self._go_on = jax.jit(self._pure_start), jax.jit(self._pure_go_on)
+        self._advance = jax.jit(self._pure_advance)
 
     def of(self, controller: AnyController) -> "Scorer":
         """For another controller. One that differs only in its numbers needs no new compilation."""
@@ -76,9 +77,10 @@ class Scorer:
 
     def summary(self, episodes: Episodes) -> Scores:
         """{name: mean, name_interval: [low, high]} for every statistic, at 95%."""
-        own = {name: np.array([total, episodes.length], float) for name, total in episodes.statistics.items()}
+        columns: dict[str, Any] = self.env.batch.tally.columns(episodes.tally)
+        columns |= {name: np.array([total, episodes.length], float) for name, total in episodes.statistics.items()}
         scores: Scores = {}
-        for name, (totals, weights) in {**self.env.batch.tally.columns(episodes.tally), **own}.items():
+        for name, (totals, weights) in columns.items():
             if weights.any():
                 if name in _PER_EPISODE:
                     interval = binomial_interval(round(totals.sum()), len(totals))

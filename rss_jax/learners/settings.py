@@ -136,7 +136,8 @@ class GameSettings:
             "init_std": 0.6, "min_std": 0.35, "max_std": 1.0, "normalize_obs": True, "final_lr_factor": 1.0,
             "std_anneal_frac": 0.0,
         }  # fmt: skip
-        return PPOSettings(**shared | own | ({"problem": "avoid"} if self.dstb_goal == "failure" else {}))
+        own["problem"] = "avoid" if self.dstb_goal == "failure" else control.problem
+        return PPOSettings(**shared | own)
 
 
 def canonical(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -37,7 +37,7 @@ class Calibration:
     def of(
         design: Design, env: TensorEnv, plan: Plan, attack: AttackKind, force: float, say: Say, **red_team: Any
     ) -> "Calibration":
-        scorer, clamp = Scorer(design.closed_loop(0.0), env), max(design.margins.clamp, env.task.spec.margin_fn.clamp)
+        scorer = Scorer(design.closed_loop(0.0), env)
 
         def trial(played: Attack | None, threshold: float, stream: int, limit: int) -> int:
             say(f"threshold {threshold:.4g}: playing {plan.episodes:,} episodes")
@@ -46,11 +46,11 @@ class Calibration:
         name, played = str(attack), fixed_attack(design.world, attack)
         if attack == "fresh":  # attackers need a threshold to train against, and the threshold depends on them
             expected = Attackers.of(*design.attackers) if design.attackers else None
-            passed = search(functools.partial(trial, expected), plan.allowed, -clamp, clamp + 1)
-            first = passed[-1].threshold if passed else clamp + 1
+            passed = search(functools.partial(trial, expected), plan.allowed, *design.thresholds)
+            first = passed[-1].threshold if passed else design.thresholds[1]
             name, played = design.red_team(first, env.resized(1000), force, say=say, **red_team).worst_attack()
             name += f", the worst that the red team found at threshold {first:.4g}"
-        shown = calibrate(functools.partial(trial, played), plan, -clamp, clamp + 1)
+        shown = calibrate(functools.partial(trial, played), plan, *design.thresholds)
         return Calibration(design, env, plan, name, played, force, shown)
 
     def save(self, directory: RunDirectory, run: Run, nominal: Nominal) -> Certificate:

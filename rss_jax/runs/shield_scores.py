@@ -11,7 +11,7 @@ from rss_jax.errors import InputError, unknown
 from rss_jax.filters.design import Design, Say
 from rss_jax.filters.settings import KINDS, ROLLOUT_KINDS
 from rss_jax.learners.attacks import Attack
-from rss_jax.learners.controller import Controller
+from rss_jax.learners.controller import AnyController, Controller
 from rss_jax.learners.evaluation import Scorer, Scores
 from rss_jax.runs.certificate import load_shield
 from rss_jax.runs.config import AttackKind
@@ -27,7 +27,7 @@ def evaluate_shield(
     force: float | None = None, say: Say = lambda _: None, **settings: Any,
 ) -> Scores:  # fmt: skip
     """As `Run.evaluate`, with the run as the fallback. `shield` is a kind, or a folder that `certify` wrote."""
-    red_team = {name: settings.pop(name) for name in ("restarts", "steps") if name in settings}
+    red_team: dict[str, Any] = {name: settings.pop(name) for name in ("restarts", "steps") if name in settings}
     if shield in KINDS:
         if not nominal:
             raise InputError("Name the controller that the shield wraps with --nominal.")
@@ -59,11 +59,8 @@ def score_shield(
         played: Attack | None = team.worst_attack()[1]
     else:
         played, results = fixed_attack(design.world, attack), {}
-        for name, controller in {
-            "shielded": loop,
-            "nominal_alone": design.nominal,
-            "fallback_alone": design.fallback,
-        }.items():
+        alone: dict[str, AnyController] = {"nominal_alone": design.nominal, "fallback_alone": design.fallback}
+        for name, controller in ({"shielded": loop} | alone).items():
             say(f"playing: {name.replace('_', ' ')}")
             scorer = Scorer(controller, env)
             results[name] = scorer.summary(scorer.play(played, force))

@@ -28,7 +28,7 @@ def test_the_failures_allowed_are_the_most_that_a_binomial_test_passes(risk, con
 
 
 def test_calibration_is_valid_and_not_timid():
-    risks = calibrated_risks(lambda threshold: stats.norm.sf(threshold), Plan.of(0.05, 0.9))
+    risks = calibrated_risks(stats.norm.sf, Plan.of(0.05, 0.9))
     assert len(risks) > 290
     assert (risks > 0.05).mean() <= 0.1
     assert np.median(risks) >= 0.025

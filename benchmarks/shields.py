@@ -1,0 +1,99 @@
+"""The five kinds of shield around the walker, at matched progress: python -m benchmarks.shields [KIND...]
+
+Each kind keeps its default settings, and gets the most cautious threshold at which it keeps 85% of the walker's speed
+when left alone. It then meets attackers that are trained on that shielded system as a whole.
+"""
+
+import argparse
+import dataclasses
+import functools
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import rss_jax
+from benchmarks import common
+from rss_jax import cli
+from rss_jax.filters.design import Design
+from rss_jax.filters.settings import CRITIC_KINDS, KINDS, ROLLOUT_KINDS
+from rss_jax.learners.evaluation import Scorer
+from rss_jax.runs.shielded import Nominal, new_design
+from rss_jax.tasks.env import TensorEnv
+
+_AIM, _HALVINGS, _BRACKET = 0.87, 6, (-3.0, 2.0)  # the aim is above 85%, to leave room for sampling error
+_TUNING_STREAM = 9
+
+say = functools.partial(print, file=sys.stderr)
+
+
+def hostile(observation: jax.Array) -> jax.Array:
+    """Folds the legs on one side and stretches the others, which rolls the robot over."""
+    return jnp.tile(np.float32([1, 1, -1, 1, -1, 1] * 2), (len(observation), 1))
+
+
+def designs(fallback: str, force: float, kinds: list[str]) -> dict[str, Design]:
+    """They share their expected attackers, and those that have a critic share that."""
+    fitted = "value" if set(kinds) & set(CRITIC_KINDS) else "gameplay"
+    walker, overrides = Nominal.named("go2_walker_flat"), {"friction": 1.0}
+    learnt = new_design(rss_jax.load(fallback), fitted, walker, env_overrides=overrides).learnt(force)
+    return {kind: dataclasses.replace(learnt, kind=kind) for kind in kinds}
+
+
+def matched_threshold(design: Design, env: TensorEnv) -> float:
+    def progress(scorer: Scorer) -> float:
+        return scorer.summary(scorer.play(stream=_TUNING_STREAM)).get("progress", 0.0)
+
+    (low, high), scorer = _BRACKET, Scorer(design.closed_loop(0.0), env)
+    walker = progress(Scorer(design.nominal, env))
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        kept = progress(scorer.of(design.closed_loop(middle))) / walker
+        say(f"{design.kind} at {middle:.3f} keeps {kept:.3f}")
+        low, high = (middle, high) if kept >= _AIM else (low, middle)
+    return low
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kinds", nargs="*", default=["none", *KINDS])
+    parser.add_argument("--fallback", default="go2_stabilize_adv")
+    parser.add_argument("--force", type=float, default=50)
+    parser.add_argument("--weaker", type=float, nargs="*", default=[20, 30], help="more forces for the same attackers")
+    parser.add_argument("--restarts", type=int, default=3)
+    parser.add_argument(
+        "--steps", type=float, default=2e7, help="for each attacker, where the shield does not simulate"
+    )
+    parser.add_argument("--episodes", type=int, default=1000)
+    parser.add_argument("--judged", type=int, default=1000, help="episodes in C MuJoCo")
+    flags = parser.parse_args()
+    cli.keep_compiled_programs()
+    print(common.hardware())
+    forces = [*flags.weaker, flags.force]
+    rows = [["shield", "ε", "speed kept", "steps changed", *(f"safe at {f:g} N" for f in forces), "in C", "hostile"]]
+    for kind, design in designs(flags.fallback, flags.force, flags.kinds).items():
+        env, judge = TensorEnv(design.world, flags.episodes), TensorEnv(design.world, flags.judged, "mujoco")
+        if kind == "none":
+            threshold, loop, abused = np.nan, design.nominal, hostile
+            team = rss_jax.RedTeam(loop, env, flags.force, flags.restarts, flags.steps)
+        else:
+            threshold = matched_threshold(design, env.resized(256))
+            loop, abused = (
+                dataclasses.replace(design, nominal=f).closed_loop(threshold) for f in (design.nominal, hostile)
+            )
+            budget = {} if kind in ROLLOUT_KINDS else {"restarts": flags.restarts, "steps": flags.steps}
+            team = design.red_team(threshold, env, flags.force, **budget)
+        scorers = (Scorer(each, env) for each in (design.nominal, loop, abused))
+        walker, calm, attacked = (scorer.summary(scorer.play()) for scorer in scorers)
+        row = [kind, f"{threshold:.2f}", f"{calm['progress'] / walker['progress']:.3f}"]
+        safety = [*map(team.at, forces), team.on(judge), attacked]
+        rows.append(
+            [*row, f"{calm.get('intervention_rate', 0):.3f}", *(common.with_interval(s, "safe_rate") for s in safety)]
+        )
+        say(rows[-1], [each.steps for each in team.attackers], safety[-3]["worst_attack"])
+    common.print_table(rows)
+
+
+if __name__ == "__main__":
+    main()
