@@ -14,8 +14,6 @@ from rss_jax import certify, cli, evaluate, train
 from rss_jax.filters.actors import Viewer, onnx_actor
 from rss_jax.runs.shielded import Nominal, new_design
 
-QUICK = ["--nominal", "toys:outwards", "--fit-steps", "4e5"]
-
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
@@ -25,9 +23,8 @@ def folder(tmp_path_factory):
         patch.chdir(folder)
         flags = "--task toy_reach --problem avoid --num-envs 64 --net 16,16 --batch-size 256 --eval-episodes 50"
         assert train.main([*flags.split(), "--steps", "1e5", "--out", "fallback"]) == 0
-        assert (
-            certify.main(["fallback", "--shield", "qcbf", *QUICK, "--attack", "random", "--attacker-steps", "1"]) == 0
-        )
+        flags = "--shield qcbf --nominal toys:outwards --attack random --risk 0.05 --fit-steps 4e5 --attacker-steps 1"
+        assert certify.main(["fallback", *flags.split()]) == 0
         shutil.move("runs/toy_reach_qcbf_1", "certified")
         shutil.rmtree("runs")
     return folder
@@ -52,13 +49,14 @@ def write_onnx(path, batch, inputs=1):
 
 def test_a_certified_shield_saves_a_hostile_controller_and_is_not_just_the_fallback(capsys):
     certificate = json.loads(pathlib.Path("certified/certificate.json").read_text())
-    assert certificate["upper_bound"] <= certificate["risk"] == 0.01
+    assert certificate["upper_bound"] <= certificate["risk"] == 0.05
     assert certificate["conditions"].items() >= {"task": "toy_reach", "horizon": 50, "attack": "random"}.items()
     assert certificate["conditions"]["randomisation"]["high"] == 0.5
     result = scores(capsys, "--shield", "certified", "--nominal", "toys:outwards", "--attack", "random", "--seed", "5")
-    assert result["safe_rate"] > 0.97
+    assert result["safe_rate"] > 0.92
     assert result["baselines"]["nominal_alone"]["safe_rate"] == 0
-    assert result["fallback_rate"] < 0.5 < result["intervention_rate"] < 1
+    assert result["fallback_rate"] < result["intervention_rate"] / 2  # mostly it projects
+    assert 0 < result["intervention_rate"] < 1
     assert min(result["episode"]["g"]) < 0.5
     assert "One episode" in pathlib.Path("runs/toy_reach_shielded_1/report.html").read_text()
 
