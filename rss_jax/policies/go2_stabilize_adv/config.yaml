@@ -2,7 +2,7 @@ version: 1
 task: go2_stabilize
 family: ppo
 adversary: true
-steps: 60000000
+steps: 90000000
 seed: 0
 num_envs: 1024
 backend: auto
@@ -14,7 +14,7 @@ env_overrides: {}
 problem: reach-stay
 timeouts: bootstrap
 horizon: 150
-long_share: 0.0
+long_share: 0.25
 terminal_type: all
 failure_value: -8.0
 success_value: 1.0
@@ -46,10 +46,10 @@ ent_coef: 0.0
 vf_coef: 0.5
 force_start: 0.16
 force_end: 1.3
-force_ramp_frac: 0.3
-generations: 8
-league_size: 4
-league_share: 0.25
+force_ramp_frac: 0.1
+generations: 3
+league_size: 2
+league_share: 0.125
 scripted_share: 0.25
 dstb_goal: failure
 dstb_net: [64, 64]
