@@ -89,7 +89,8 @@ class RolloutMonitor(struct.PyTreeNode):
 
     def margins(self, scene: Scene, action: Array, engaged: ArrayLike = False) -> Array:
         """`engaged` is where the steps that are already committed are the fallback's."""
-        model, committed = self.model, jnp.tile(jnp.broadcast_to(engaged, len(action)), self.futures)[:, None]
+        model, worlds = self.model, self.model.worlds(scene.state, self.futures)
+        committed = jnp.resize(engaged, (len(worlds.episode), 1))
 
         def before_handover(t: Array, observation: Array) -> Array:
             return jnp.where(committed & (t < self.delay), self.fallback(observation), self.nominal(observation))
@@ -103,7 +104,6 @@ class RolloutMonitor(struct.PyTreeNode):
             now = lowest if reached.l is None else jnp.maximum(best, jnp.minimum(reached.l, lowest))
             return worlds, lowest, jnp.where(early, best, now)
 
-        worlds = model.worlds(scene.state, self.futures)
         unbounded = jnp.full(len(worlds.episode), jnp.float32(jnp.inf))
         _, lowest, best = jax.lax.fori_loop(0, self.horizon, step, (worlds, unbounded, -unbounded))
         worth = jnp.where(lowest < 0, model.worth(lowest), best).reshape(self.futures, -1).min(0)
