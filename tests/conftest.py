@@ -17,6 +17,7 @@ import rss_jax
 from rss_jax import cli
 
 cli.keep_compiled_programs()
+jax.config.update("jax_compilation_cache_max_size", -1)  # a limit makes each write scan every entry
 jax.config.update("jax_num_cpu_devices", 2)  # for shard_map, and for checkpoints that cross device layouts
 for toy in toys.SPECS:
     rss_jax.register(toy)

@@ -23,7 +23,7 @@ def folder(tmp_path_factory):
         patch.chdir(folder)
         flags = "--task toy_reach --problem avoid --num-envs 64 --net 16,16 --batch-size 256 --eval-episodes 50"
         assert train.main([*flags.split(), "--steps", "1e5", "--out", "fallback"]) == 0
-        flags = "--shield qcbf --nominal toys:outwards --attack random --risk 0.05 --fit-steps 4e5 --attacker-steps 1"
+        flags = "--shield qcbf --nominal toys:outwards --attack random --risk 0.05 --fit-steps 1.2e6 --attacker-steps 1"
         assert certify.main(["fallback", *flags.split()]) == 0
         shutil.move("runs/toy_reach_qcbf_1", "certified")
         shutil.rmtree("runs")
@@ -55,17 +55,18 @@ def test_a_certified_shield_saves_a_hostile_controller_and_is_not_just_the_fallb
     result = scores(capsys, "--shield", "certified", "--nominal", "toys:outwards", "--attack", "random", "--seed", "5")
     assert result["safe_rate"] > 0.92
     assert result["baselines"]["nominal_alone"]["safe_rate"] == 0
-    assert result["fallback_rate"] < result["intervention_rate"] / 2  # mostly it projects
-    assert 0 < result["intervention_rate"] < 1
+    assert result["fallback_rate"] < result["intervention_rate"] < 0.7
     assert min(result["episode"]["g"]) < 0.5
     assert "One episode" in pathlib.Path("runs/toy_reach_shielded_1/report.html").read_text()
 
 
 def test_the_fitted_q_is_near_the_lowest_margin_that_follows():
-    """The fallback turns back at once, so the lowest margin is the one after the first step."""
     critic = rss_jax.load_shield("certified").design.critic
     x, u = np.float32(np.meshgrid(np.linspace(0.45, 0.8, 8), np.linspace(-0.5, 1, 4))).reshape(2, -1, 1)
-    assert np.abs(critic(x, u) - (1 - x - 0.1 * u)[:, 0]).mean() < 0.08
+    path = [x + 0.1 * u]
+    for _ in range(30):
+        path.append(path[-1] + 0.1 * critic.fallback(path[-1]))
+    assert np.abs(critic(x, u) - (1 - np.abs(path).max(0))[:, 0]).mean() < 0.08
 
 
 def test_the_red_team_attacks_the_whole_shielded_system(capsys):

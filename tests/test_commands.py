@@ -37,7 +37,7 @@ def leave_jax_s_settings_alone(monkeypatch):
 @pytest.fixture(scope="module")
 def finished(python, tmp_path_factory):
     folder = tmp_path_factory.mktemp("work")
-    python("-m", "toys", "train", *TOY, "--steps", "1e6", "--checkpoint-seconds", "0.2", cwd=folder)
+    python("-m", "toys", "train", *TOY, "--steps", "4e5", "--checkpoint-seconds", "0.1", cwd=folder)
     return RunDirectory(folder / "runs/toy_reward_1")
 
 
@@ -138,18 +138,18 @@ def test_load_starts_from_a_run_and_resume_can_extend_one(finished, tmp_path):
 
 
 def test_memory_levels_off_with_logging_saving_and_evaluation(tmp_path):
-    settings = {"task": "toy_reach", "num_envs": 512, "steps": 8192 * 300, "checkpoint_seconds": 0.05, **toys.QUICK}
+    settings = {"task": "toy_reach", "num_envs": 128, "steps": 2048 * 300, "checkpoint_seconds": 0.05, **toys.QUICK}
     job, usage, run = Job(resolve(settings)), [], RunDirectory(tmp_path)
 
     def measure(record):
-        if record["steps"] % (8192 * 50) == 0:
+        if record["steps"] % (2048 * 50) == 0:
             job.evaluate(run)
             gc.collect()
             usage.append((len(jax.live_arrays()), psutil.Process().memory_info().rss))
 
     job.train(run, measure)
     assert usage[-1][0] <= usage[1][0]
-    assert usage[-1][1] - usage[1][1] < 30e6
+    assert usage[-1][1] - usage[1][1] < 15e6
     assert len(run.checkpoints()) == 2
 
 

@@ -37,12 +37,12 @@ class Transition(NamedTuple):
 
 
 def resolve_backend(backend: str) -> str:
-    has_lanes = jax.default_backend() == "cpu" or on_cuda()
+    on_cpu = jax.default_backend() == "cpu"
     if backend not in get_args(Backend):
         raise unknown("back end", backend, get_args(Backend))
-    if backend == "lanes" and not has_lanes:
+    if backend == "lanes" and not (on_cpu or on_cuda()):
         raise InputError("The lanes back end runs on a CPU or with CUDA. Use the xla back end.")
-    return backend if backend != "auto" else "lanes" if has_lanes else "xla"
+    return backend if backend != "auto" else "lanes" if on_cpu else "xla"
 
 
 def fastest_map(f: Callable[..., Any], in_axes: Any = 0) -> Callable[..., Any]:
@@ -55,7 +55,7 @@ class Batch:
     def __init__(self, task: Task, backend: str = "auto") -> None:
         self.task, self.backend, self.tally = task, resolve_backend(backend), Tally(task)
         self.horizon, self._long_share = task.episode_steps, 0.0
-        self._map: Callable[..., Any] = jax.vmap if backend == "xla" else fastest_map
+        self._map: Any = {"lanes": lane_map, "xla": jax.vmap}.get(backend, fastest_map)
         self._reset = self._map(self._start, (0, None))
         self._step = self._judged_step() if backend == "mujoco" else self._map(self._whole_step, (0, 0, 0, 0, 0, None))
 

@@ -19,7 +19,7 @@ def test_at_the_true_break_force_the_red_team_fells_one_episode_in_twenty():
 
     env = rss_jax.make_tensor("pendulum", 4000)
     force = grid.true_break_force(env.task, damped, 4.0, points=101)
-    scores = RedTeam(damped, env, force, restarts=1, steps=3e5).at(force)
+    scores = RedTeam(damped, env, force, restarts=1, steps=8e5).at(force)
     assert scores["safe_rate"] == pytest.approx(0.95, abs=0.012)
     assert scores["scripted_safe_rate"] > 0.965  # a steady pull fells only the spawns on its own side
 

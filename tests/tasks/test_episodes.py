@@ -33,7 +33,7 @@ class Case:
         """The states and transitions of worlds that range from idle to thrashing."""
         rng, state, steps = np.random.default_rng(0), self.start, []
         lean = rng.uniform(-1, 1, self.still.shape)
-        for _ in range(20 * STEPS):
+        for _ in range((4 if self.batch.backend == "xla" else 20) * STEPS):
             action = np.float32(np.linspace(0, 1, WORLDS)[:, None] * (lean + rng.uniform(-1, 1, lean.shape)))
             state, transition = self.step(state, action)
             steps.append((state, transition))

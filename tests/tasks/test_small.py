@@ -22,7 +22,7 @@ def test_the_grid_finds_the_cart_s_braking_parabola(force):
 
 def test_a_learnt_safe_set_is_near_the_true_one():
     env = rss_jax.make_tensor("double_integrator", 256)
-    model = rss_jax.SafetyPPO("MlpPolicy", env, net=(32, 32), batch_size=512).learn(1.5e6)
+    model = rss_jax.SafetyPPO("MlpPolicy", env, net=(32, 32), batch_size=512, failure_value=-1).learn(1.5e6)
     truth = grid.solve(env.task, "avoid", 0.0, grid.domain(env.task, 81))
     overlap, wrongly_safe = grid.agreement(truth, model.value(truth.states), (np.abs(truth.points) < [1, 2.5]).all(1))
     assert overlap > 0.85
