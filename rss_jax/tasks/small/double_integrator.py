@@ -42,6 +42,7 @@ SPECS = {
         "Bring a cart to a mark, and touch neither wall.",
         episode_steps=100,
         supports_adversary=True,
-        recipe=RECIPE,
+        # The mark can be 60 steps away, and a shorter view would call those states lost.
+        recipe=RECIPE | {"sac": RECIPE["sac"] | {"gamma_end": 0.998}},
     )
 }
