@@ -83,7 +83,7 @@ def main() -> None:
         random_spawns(fixed),
         grid.domain(fixed),
     )
-    value = jnp.reshape(grid.solve(fixed, "reach-avoid", 0.0, where).value, where.grid.shape)
+    value = jnp.asarray(grid.solve(fixed, "reach-avoid", 0.0, where).value).reshape(where.grid.shape)
     winnable = jax.vmap(lambda car: where.grid.interpolate(value, car))(on_grid.world.car) >= 0
     free = has_a_way_out(task, spawns)
     print(
