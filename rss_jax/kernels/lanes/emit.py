@@ -250,6 +250,22 @@ class _Writer:
 
     op_min = op_max
 
+    def op_rem(self, name: str, x: Node) -> str:
+        """PTX's remainder is exact only in doubles, for quotients below 2²⁹. Adding a - a makes ∞ mod ∞ a NaN."""
+        if x.kind != "f":
+            return self.arithmetic(name, x)
+        single, double = self.type["f"], f"<{self.width} x double>"
+        a, b = (self.value(y, "f") for y in x.args)
+        lines = [
+            f"{name}.zero = fsub {single} {a}, {a}",
+            f"{name}.finite = fadd {single} {a}, {name}.zero",
+            f"{name}.a = fpext {single} {name}.finite to {double}",
+            f"{name}.b = fpext {single} {b} to {double}",
+            f"{name}.wide = frem {double} {name}.a, {name}.b",
+            f"{name} = fptrunc {double} {name}.wide to {single}",
+        ]
+        return "\n".join(lines)
+
     def arithmetic(self, name: str, x: Node) -> str:
         vector, operands = self.type[x.kind], ", ".join(self.value(y, x.kind) for y in x.args)
         if x.op in _INTRINSICS:

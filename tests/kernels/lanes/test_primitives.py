@@ -46,7 +46,7 @@ def test_functions_are_accurate_in_float32(name):
     np.testing.assert_allclose(lane_map(ours)(x), expected, rtol=1e-5, atol=floor)
 
 
-@pytest.mark.parametrize("name", ["arctan2", "power"])
+@pytest.mark.parametrize("name", ["arctan2", "power", "fmod"])
 def test_functions_of_two_arguments(name):
     x, y = np.concatenate([np.reshape(np.meshgrid(SPECIAL, SPECIAL), (2, -1)), 3 * normal(2, 2000)], 1, dtype="f4")
     with np.errstate(all="ignore"):
