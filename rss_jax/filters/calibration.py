@@ -16,7 +16,7 @@ from rss_jax.errors import InputError
 from rss_jax.kernels.intervals import upper_bound
 
 SEARCH, TEST = 2, 3  # streams of episodes
-_HALVINGS, _MOST_TESTS = 8, 3
+_LEAST_HALVINGS, _MOST_TESTS = 7, 3
 _EXPECTED_FAILURES, _DEFAULT_BUDGET = 30, 10_000
 
 # From a threshold, a stream and a limit to the failures in one set of episodes. It may stop counting above the limit.
@@ -57,7 +57,7 @@ class Tested(NamedTuple):
 def search(trial: Trial, allowed: int, lowest: float, highest: float) -> list[Tested]:
     """The thresholds that passed in a bisection, from the most cautious on."""
     passed, most_cautious = [], highest
-    for _ in range(_HALVINGS):
+    for _ in range(_LEAST_HALVINGS + allowed.bit_length()):  # more failures can tell closer thresholds apart
         middle = (lowest + highest) / 2
         if (failures := trial(middle, SEARCH, allowed)) <= allowed:
             passed.append(Tested(middle, failures))

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from rss_jax import InputError
 from rss_jax.filters.calibration import Plan, calibrate
@@ -27,8 +27,9 @@ def test_the_failures_allowed_are_the_most_that_a_binomial_test_passes(risk, con
     assert stats.binom.cdf(allowed, episodes, risk) <= 1 - confidence < stats.binom.cdf(allowed + 1, episodes, risk)
 
 
-def test_calibration_is_valid_and_not_timid():
-    risks = calibrated_risks(stats.norm.sf, Plan.of(0.05, 0.9))
+@pytest.mark.parametrize("width", [1, 0.1, 0.01])
+def test_calibration_is_valid_and_not_timid(width):
+    risks = calibrated_risks(lambda threshold: special.ndtr((0.3 - threshold) / width), Plan.of(0.05, 0.9))
     assert len(risks) > 290
     assert (risks > 0.05).mean() <= 0.1
     assert np.median(risks) >= 0.025
