@@ -57,7 +57,7 @@ class TaskSpec:
 
 
 # Each of these modules has a dictionary SPECS, and is imported when one of its tasks is first needed.
-_BUILT_IN = dict.fromkeys(("go2_stabilize", "go2_locomote", "go2_walker_flat"), "rss_jax.tasks.go2.flat")
+_BUILT_IN = {f"go2_{name}": "rss_jax.tasks.go2.flat" for name in ("stabilize", "locomote", "walker_flat", "catch")}
 _BUILT_IN |= {name: f"rss_jax.tasks.small.{name}" for name in ("bicycle5d", "double_integrator", "pendulum")}
 _REGISTERED: dict[str, TaskSpec] = {}
 

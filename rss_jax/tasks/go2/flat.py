@@ -74,6 +74,11 @@ def _locomote_metrics(state: State, view: View) -> Metrics:
     return _gait_metrics(state, view) | {"in_target_share": (at_speed(view) >= 0, _settled(state))}
 
 
+def _pushed_spawns(state: State, progress: Array) -> Array:
+    """Training adds a push to each spawn. Without it the few that need a step to the side are too rare to learn."""
+    return jnp.float32(2)
+
+
 _STABILIZE_RECIPE = {
     "problem": "reach-stay",
     "failure_value": -5,  # below the lowest l, so that a fall is never a way to be still sooner
@@ -108,6 +113,15 @@ _LOCOMOTE_RECIPE = _WALKER_RECIPE | {
         "batch_size": 4096, "dstb_goal": "failure", "force_ramp_frac": 0.3, "generations": 2,
     },
 }  # fmt: skip
+_CATCH_RECIPE = _WALKER_RECIPE | {
+    "gamma": 0.98, "failure_value": -8, "horizon": 75, "min_std": 0.15, "norm_freeze_steps": 0,
+    # From the walker's weights it takes over gently. A stabiliser that is retrained for this brakes hard, and falls.
+    "ppo": {"steps": 1e7, "load": "go2_walker_flat", "long_share": 0.2},
+    "ppo_adv": {
+        "steps": 6e7, "batch_size": 4096, "learning_rate": 1.5e-3, "force_start": 0.5, "force_end": 1.4,
+        "force_ramp_frac": 0.2,
+    },
+}  # fmt: skip
 
 SPECS = {
     task.task_id: task
@@ -120,8 +134,7 @@ SPECS = {
             kwargs={"start": "mixed"},
             supports_adversary=True,
             metrics_fn=_stabilize_metrics,
-            # Training adds a push to each spawn. Without it the few that need a step to the side are too rare to learn.
-            curriculum=lambda *_: jnp.float32(2),
+            curriculum=_pushed_spawns,
             recipe=_STABILIZE_RECIPE,
         ),
         TaskSpec(
@@ -145,6 +158,17 @@ SPECS = {
             metrics_fn=_gait_metrics,
             curriculum=lambda _, progress: jnp.minimum(progress / 0.4, 1.0),
             recipe=_WALKER_RECIPE,
+        ),
+        TaskSpec(
+            "go2_catch",
+            CommandedGo2,
+            compose(on_its_feet),
+            "Take over from a walker in mid-stride, and never fall: the fallback for a shield.",
+            kwargs={"start": "handover"},
+            supports_adversary=True,
+            metrics_fn=_gait_metrics,
+            curriculum=_pushed_spawns,
+            recipe=_CATCH_RECIPE,
         ),
     )
 }
