@@ -20,7 +20,7 @@ _STEPS = 1000
 def main() -> None:
     cli.keep_compiled_programs()
     print(common.hardware())
-    fallback, walker = rss_jax.load("go2_stabilize_adv"), Nominal.named("go2_walker_flat")
+    fallback, walker = rss_jax.load("go2_catch_adv"), Nominal.named("go2_walker_flat")
     # A decision takes as long whatever the weights are, so they are barely trained.
     design = new_design(fallback, "value", walker, attacker_steps=1, fit_steps=1).learnt(50)
     walk = [each.worlds for each in Scorer(design.nominal, TensorEnv(design.world, 1)).steps()]

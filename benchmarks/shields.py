@@ -22,7 +22,7 @@ from rss_jax.learners.evaluation import Scorer
 from rss_jax.runs.shielded import Nominal, new_design
 from rss_jax.tasks.env import TensorEnv
 
-_AIM, _HALVINGS, _BRACKET = 0.87, 6, (-3.0, 2.0)  # the aim is above 85%, to leave room for sampling error
+_AIM, _HALVINGS = 0.87, 8  # the aim is above 85%, to leave room for sampling error
 _TUNING_STREAM = 9
 
 say = functools.partial(print, file=sys.stderr)
@@ -45,7 +45,7 @@ def matched_threshold(design: Design, env: TensorEnv) -> float:
     def progress(scorer: Scorer) -> float:
         return scorer.summary(scorer.play(stream=_TUNING_STREAM)).get("progress", 0.0)
 
-    (low, high), scorer = _BRACKET, Scorer(design.closed_loop(0.0), env)
+    low, high, scorer = 0.0, design.thresholds[1], Scorer(design.closed_loop(0.0), env)
     walker = progress(Scorer(design.nominal, env))
     for _ in range(_HALVINGS):
         middle = (low + high) / 2
@@ -58,9 +58,9 @@ def matched_threshold(design: Design, env: TensorEnv) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", default=["none", *KINDS])
-    parser.add_argument("--fallback", default="go2_stabilize_adv")
+    parser.add_argument("--fallback", default="go2_catch_adv")
     parser.add_argument("--force", type=float, default=50)
-    parser.add_argument("--weaker", type=float, nargs="*", default=[20, 30], help="more forces for the same attackers")
+    parser.add_argument("--weaker", type=float, nargs="*", default=[40], help="more forces for the same attackers")
     parser.add_argument("--restarts", type=int, default=3)
     parser.add_argument(
         "--steps", type=float, default=2e7, help="for each attacker, where the shield does not simulate"
@@ -86,7 +86,7 @@ def main() -> None:
             team = design.red_team(threshold, env, flags.force, **budget)
         scorers = (Scorer(each, env) for each in (design.nominal, loop, abused))
         walker, calm, attacked = (scorer.summary(scorer.play()) for scorer in scorers)
-        row = [kind, f"{threshold:.2f}", f"{calm['progress'] / walker['progress']:.3f}"]
+        row = [kind, f"{threshold:.3f}", f"{calm['progress'] / walker['progress']:.3f}"]
         safety = [*map(team.at, forces), team.on(judge), attacked]
         rows.append(
             [*row, f"{calm.get('intervention_rate', 0):.3f}", *(common.with_interval(s, "safe_rate") for s in safety)]

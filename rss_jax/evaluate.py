@@ -56,7 +56,9 @@ def _parser() -> cli.Parser:
     )
     parser.add_settings("the episodes", Options)
     add_shield_flags(parser)
-    parser.add_argument("--threshold", metavar="X", help="the shield's ε: 0, or the certified one, unless given")
+    parser.add_argument(
+        "--threshold", metavar="X", help="the shield's ε; by default the certified one or the kind's"
+    )
     return parser
 
 

@@ -12,6 +12,7 @@ import pytest
 import rss_jax
 from rss_jax import certify, cli, evaluate, train
 from rss_jax.filters.actors import Viewer, onnx_actor
+from rss_jax.filters.critic import AMPLE_MARGIN
 from rss_jax.runs.shielded import Nominal, new_design
 
 
@@ -66,7 +67,9 @@ def test_the_fitted_q_is_near_the_lowest_margin_that_follows():
     path = [x + 0.1 * u]
     for _ in range(30):
         path.append(path[-1] + 0.1 * critic.fallback(path[-1]))
-    assert np.abs(critic(x, u) - (1 - np.abs(path).max(0))[:, 0]).mean() < 0.08
+    lowest = np.minimum(1 - np.abs(path).max(0), AMPLE_MARGIN)[:, 0]
+    assert np.abs(critic(x, u) - lowest).mean() < 0.08
+    assert np.abs(critic(x, u) - lowest)[lowest < 0.22].max() < 0.05  # near the wall, where a constant would not do
 
 
 def test_the_red_team_attacks_the_whole_shielded_system(capsys):

@@ -26,8 +26,12 @@ from rss_jax.tasks.batch import Batch
 
 _NETWORK = Perceptron((128, 128), 1, "relu")
 _WORLDS, _STEPS, _MINIBATCH, _HORIZON = 1024, 32, 1024, 250
-_GAMMA, _LAMBDA, _RATE = 0.99, 0.85, 2e-3
+_GAMMA, _LAMBDA, _RATE = 0.99, 0.7, 2e-3
+_ATTACK_GROUPS = 64
 _FIT_STREAM = 0xF17
+
+# A larger g counts as no safer. Or the value would mostly rank harmless margins, and hide small chances of failure.
+AMPLE_MARGIN = 0.3
 
 
 class Critic(struct.PyTreeNode):
@@ -74,7 +78,8 @@ def fit_critic(
         def value(features: Array) -> Array:
             return critic.value(features[..., :size])
 
-        now, g, outcome = jax.lax.map(value, played.features), played.payoff.g, played.outcome
+        now, outcome = jax.lax.map(value, played.features), played.outcome
+        g = jnp.minimum(played.payoff.g, AMPLE_MARGIN)
         # A return follows only the fallback's steps, and is closed with V wherever the other takes over.
         cut = outcome.done | jnp.roll(played.choices.nominal, -1, 0)
         last = jnp.where(g < 0, -task.spec.margin_fn.clamp, g)
@@ -88,7 +93,8 @@ def fit_critic(
 
         def choose(worlds: rollout.Worlds, key: Array) -> tuple[rollout.Move, Turn]:
             action, turn = driver.step(worlds, task)
-            return rollout.Move(action, attackers.directions(worlds) if attackers else None, force, turn), turn
+            direction = attackers.beside_pulls(worlds, _ATTACK_GROUPS) if attackers else None
+            return rollout.Move(action, direction, force, turn), turn
 
         worlds, played, _ = rollout.collect(batch, choose, worlds, rollout_key, _STEPS, 1.0)
         seen = played.features[..., :size]

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from rss_jax.filters import presets
 from rss_jax.filters.actors import Viewer
-from rss_jax.filters.critic import Critic, fit_critic
+from rss_jax.filters.critic import AMPLE_MARGIN, Critic, fit_critic
 from rss_jax.filters.imagination import Model
 from rss_jax.filters.settings import CRITIC_KINDS, ROLLOUT_KINDS, ShieldSettings
 from rss_jax.filters.shield import Actor, Shield
@@ -68,7 +68,12 @@ class Design:
     def thresholds(self) -> tuple[float, float]:
         """From one that refuses next to nothing to one that refuses all."""
         clamp = max(self.margins.clamp, self.world.spec.margin_fn.clamp)
-        return -clamp, clamp + 1
+        return -clamp, 2 * AMPLE_MARGIN if self.kind in CRITIC_KINDS else clamp + 1
+
+    @property
+    def default_threshold(self) -> float:
+        """A critic is an average, which a small chance of failure lowers only a little. A rollout is a worst case."""
+        return AMPLE_MARGIN - 0.05 if self.kind in CRITIC_KINDS else 0.0
 
     @property
     def _team(self) -> Attackers | None:

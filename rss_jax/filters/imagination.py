@@ -61,8 +61,8 @@ class Model(struct.PyTreeNode):
         imagined, observation = self.batch.imagine(copies, jnp.concatenate(jax.vmap(keys)(jnp.arange(futures))))
         return Worlds(imagined, features(observation), jnp.zeros(len(imagined.steps), jnp.uint32))
 
-    def directions(self, worlds: Worlds) -> Array | None:
-        return self.attackers.directions(worlds) if self.attackers else None
+    def directions(self, worlds: Worlds, futures: int = 1) -> Array | None:
+        return self.attackers.beside_pulls(worlds, futures) if self.attackers else None
 
     def step(self, worlds: Worlds, action: Array, direction: Array | None) -> tuple[Worlds, Transition]:
         return advance(self.batch, worlds, Move(action, direction, self.force))
@@ -99,7 +99,7 @@ class RolloutMonitor(struct.PyTreeNode):
             (worlds, lowest, best), early = carry, t < 2 * self.delay
             seen = worlds.observation(model.batch.task)
             action = jax.lax.cond(early, before_handover, lambda _, seen: self.fallback(seen), t, seen)
-            worlds, reached = model.step(worlds, action, model.directions(worlds))
+            worlds, reached = model.step(worlds, action, model.directions(worlds, self.futures))
             lowest = jnp.minimum(lowest, reached.g)
             now = lowest if reached.l is None else jnp.maximum(best, jnp.minimum(reached.l, lowest))
             return worlds, lowest, jnp.where(early, best, now)

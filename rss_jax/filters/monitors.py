@@ -27,7 +27,9 @@ class _Differentiable(struct.PyTreeNode):
 
 
 def _decay_margin(after: Array, before: Array, threshold: ArrayLike, kappa: ArrayLike) -> Array:
-    return (after - threshold - kappa * (before - threshold))[..., None]
+    """Where V < ε no action passes. One would have to beat the fallback, and a QP would seek the critic's errors."""
+    spare = before - threshold
+    return jnp.where(spare < 0, spare, after - threshold - kappa * spare)[..., None]
 
 
 class CriticMonitor(_Differentiable):

@@ -25,7 +25,7 @@ _USERS = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ShieldSettings:
-    kappa: Fraction = described(0.8, "qcbf and rcbf: the share of V - ε that a step must keep")
+    kappa: Fraction = described(0.3, "qcbf and rcbf: the share of V - ε that a step must keep")
     hysteresis: NonNegative = described(0.0, "value: the margin that a release needs")
     latch: Annotated[int, msgspec.Meta(ge=0, le=10**6)] = described(0, "value: steps of fallback after each refusal")
     horizon: Short = described(50, "rollout and gameplay: the steps of each imagined future")

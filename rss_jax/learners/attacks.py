@@ -62,14 +62,19 @@ def random_script(size: int) -> Scripts:
     return Scripts(jnp.zeros((1, size)), jnp.ones(1, jnp.int32), jnp.ones(1, bool))
 
 
+def _pulls(size: int) -> np.ndarray:
+    axes = np.eye(size)
+    if size != 3:
+        return np.concatenate([axes, -axes])
+    compass = [(math.cos(turn), math.sin(turn)) for turn in np.arange(8) * math.pi / 4]
+    # Level, and lifting as well, which tips a body over more easily.
+    pulls = [[*np.multiply(xy, math.cos(up)), math.sin(up)] for up in (0, math.pi / 6) for xy in compass]
+    return np.array([*pulls, axes[2], -axes[2]])
+
+
 def catalogue(size: int) -> tuple[list[str], Scripts]:
     """Steady pulls, square waves along each axis and random forces, with their names."""
-    axes = np.eye(size)
-    pulls = [*axes, *-axes]
-    if size == 3:  # level, and lifting as well, which tips a body over more easily
-        compass = [(math.cos(turn), math.sin(turn)) for turn in np.arange(8) * math.pi / 4]
-        pulls = [np.array([*np.multiply(xy, math.cos(up)), math.sin(up)]) for up in (0, math.pi / 6) for xy in compass]
-        pulls += [axes[2], -axes[2]]
+    axes, pulls = np.eye(size), _pulls(size)
 
     def text(direction: np.ndarray) -> str:
         return "(" + ", ".join(f"{x:g}" for x in direction.round(2) + 0.0) + ")"
@@ -105,6 +110,16 @@ class Attackers(NamedTuple):
         seated = jnp.pad(seen, ((0, -len(seen) % self.size), (0, 0))).reshape(self.size, -1, seen.shape[1])
         keys = None if key is None else jax.random.split(key, self.size)
         return jnp.concatenate(jax.vmap(Policy.draw)(self.policies, seated, keys).action)[: len(seen)]
+
+    def beside_pulls(self, worlds: Worlds, groups: int) -> Array:
+        """For equal groups of neighbouring worlds: they play the first half, and each other group has a steady pull.
+
+        An attacker learns one way to win. The pulls cover the directions that it has given up.
+        """
+        pulls, each, pulled = _pulls(self.policies.info.networks.actions), len(worlds.episode) // groups, groups // 2
+        learnt = self.directions(worlds._replace(features=worlds.features[: (groups - pulled) * each]))
+        spread = pulls[np.arange(pulled) * len(pulls) // max(pulled, 1)]
+        return jnp.concatenate([learnt, jnp.repeat(jnp.float32(spread), each, 0)])
 
 
 Attack = Scripts | Attackers

@@ -31,7 +31,8 @@ def evaluate_shield(
     if shield in KINDS:
         if not nominal:
             raise InputError("Name the controller that the shield wraps with --nominal.")
-        design, default = new_design(run, shield, Nominal.named(nominal), env_overrides=env_overrides, **settings), 0.0
+        design = new_design(run, shield, Nominal.named(nominal), env_overrides=env_overrides, **settings)
+        default = design.default_threshold
     elif not pathlib.Path(shield).expanduser().exists():
         raise unknown("kind of shield or folder", shield, KINDS)
     elif settings:

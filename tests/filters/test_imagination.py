@@ -7,7 +7,9 @@ import toys
 import rss_jax
 from rss_jax import InputError, Model, RCBFFilter, RolloutShield, Status
 from rss_jax.filters.shield import Scene
-from rss_jax.learners.attacks import Scripts
+from rss_jax.learners.attacks import Attackers
+from rss_jax.learners.player import attacker_info, new_player
+from rss_jax.learners.settings import Settings
 
 
 def forwards(x):
@@ -39,9 +41,9 @@ def test_running_out_of_horizon_short_of_the_target_is_a_refusal():
 
 def test_the_worst_attacker_decides_and_a_future_that_turns_nan_is_refused():
     task = rss_jax.make("toy_avoid", drift=0.0, broken_above=0.75)
-    pulls = Scripts(jnp.repeat(jnp.array([[1.0], [-1.0]]), 3, 0), jnp.full(6, 99), jnp.zeros(6, bool))
-    model = Model.of(task, attackers=pulls, force=0.05)
-    shield = RolloutShield(jnp.zeros_like, model, jnp.zeros_like, horizon=4, delay=1, futures=2)
+    idle = new_player(attacker_info(task, Settings()), Settings(), jax.random.key(0)).policy
+    model = Model.of(task, attackers=Attackers.of(idle), force=0.05)  # so the steady pulls beside it are the worst
+    shield = RolloutShield(jnp.zeros_like, model, jnp.zeros_like, horizon=4, delay=1, futures=4)
     np.testing.assert_allclose(margins(shield, task, [0.1, -0.5, 0.68]), [0.7, 0.3, -6], atol=1e-5)
 
 
@@ -82,7 +84,7 @@ def test_a_shield_knows_neither_the_hidden_parameters_nor_the_noise_to_come(stan
 
 def test_slopes_through_the_physics_predict_a_step_in_contact(standing):
     env, observation, model = standing
-    monitor = RCBFFilter(jnp.zeros_like, model, lambda x: x[:, 8] - 5, kappa=0).monitor  # the upward velocity
+    monitor = RCBFFilter(jnp.zeros_like, model, lambda x: x[:, 8] - 5, -9, kappa=0).monitor  # the upward velocity
     scene, action = Scene(env.state, observation, None), jnp.full((8, 12), -0.01)
     step = np.float32(np.random.default_rng(0).uniform(0, 0.1, (8, 12)))
     at, slopes = jax.jit(monitor.linearised)(scene, action)

@@ -106,6 +106,16 @@ def test_an_answer_that_the_real_constraint_refuses_gives_way_to_the_fallback():
     np.testing.assert_allclose(action, -0.9)
 
 
+def test_below_the_threshold_no_action_is_believed_to_beat_the_fallback():
+    def flattering(x, u):
+        return x[:, 0] + 9 * u[:, 0]
+
+    shield = QCBFFilter(jnp.zeros_like, flattering, threshold=0.2)
+    action, status, _ = decided(shield, [[0.1], [0.1], [0.3]], [[1.0], [-1.0], [1.0]])
+    assert status.tolist() == [Status.INFEASIBLE, Status.INFEASIBLE, Status.PASSED]
+    assert action[:, 0].tolist() == [0, 0, 1]
+
+
 def test_the_classic_filter_meets_several_barriers_and_a_policy_trains_through_it():
     def barriers(x):
         return jnp.array([1 - x[0], 1 - x[1], 1.5 - x.sum()])

@@ -52,9 +52,9 @@ def world(tree, index):
 def test_every_spawn_is_safe_and_new(case):
     states, steps = case.history
     assert not states.failed.any()
-    starts = np.concatenate([x.reshape(*x.shape[:2], -1) for x in jax.tree.leaves(states.world)], 2)[:, 0]
-    starts = starts[steps.outcome.done[:, 0]]
-    assert len(starts) >= 20
+    starts = np.concatenate([x.reshape(*x.shape[:2], -1) for x in jax.tree.leaves(states.world)], 2)
+    starts = starts[steps.outcome.done]
+    assert len(starts) >= 4 * WORLDS
     assert len(np.unique(starts, axis=0)) == len(starts)
 
 
