@@ -56,9 +56,7 @@ def _parser() -> cli.Parser:
     )
     parser.add_settings("the episodes", Options)
     add_shield_flags(parser)
-    parser.add_argument(
-        "--threshold", metavar="X", help="the shield's ε; by default the certified one or the kind's"
-    )
+    parser.add_argument("--threshold", metavar="X", help="the shield's ε; by default the certified one or the kind's")
     return parser
 
 

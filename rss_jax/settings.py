@@ -5,13 +5,11 @@ import inspect
 import math
 import typing
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 
 from rss_jax.errors import InputError, unknown
-
-T = TypeVar("T")
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
 Steps = Annotated[int, msgspec.Meta(ge=0, le=10**13)]
@@ -58,5 +56,5 @@ def checked(types: Mapping[str, Any], values: Mapping[str, Any], what: str) -> d
     return {name: convert(name, value, types[name]) for name, value in values.items()}
 
 
-def build(target: Callable[..., T], values: Mapping[str, Any], what: str) -> T:
+def build[T](target: Callable[..., T], values: Mapping[str, Any], what: str) -> T:
     return target(**checked(annotations(target), values, what))

@@ -69,7 +69,7 @@ def test_the_fitted_q_is_near_the_lowest_margin_that_follows():
         path.append(path[-1] + 0.1 * critic.fallback(path[-1]))
     lowest = np.minimum(1 - np.abs(path).max(0), AMPLE_MARGIN)[:, 0]
     assert np.abs(critic(x, u) - lowest).mean() < 0.08
-    assert np.abs(critic(x, u) - lowest)[lowest < 0.22].max() < 0.05  # near the wall, where a constant would not do
+    assert (critic(x, u) - lowest).max() < 0.03  # it errs towards caution, even at the wall
 
 
 def test_the_red_team_attacks_the_whole_shielded_system(capsys):
@@ -93,6 +93,7 @@ def test_training_through_a_certified_shield_resumes():
 
 @pytest.mark.parametrize("batch", ["N", 1])
 def test_an_onnx_file_is_a_controller(batch):
+    pytest.importorskip("onnxruntime")
     actor = onnx_actor(write_onnx("double.onnx", batch), rss_jax.make("toy_reach"))
     np.testing.assert_allclose(actor(np.float32([[0.1], [-0.3]])), [[0.2], [-0.6]])
 
@@ -140,6 +141,8 @@ def test_each_controller_builds_its_own_observation():
     ],
 )
 def test_bad_input_gets_one_line(capsys, command, flags, message):
+    if ".onnx" in flags:
+        pytest.importorskip("onnxruntime")
     write_onnx("wide.onnx", "N", inputs=3)
     pathlib.Path("text.onnx").write_text("not a graph")
     shutil.copy("certified/expected_0.npz", shutil.copytree("certified", "swapped") + "/fallback.npz")

@@ -22,7 +22,7 @@ class Viewer(struct.PyTreeNode):
     columns: tuple[int, ...] = struct.field(pytree_node=False)
 
     @staticmethod
-    def of(policy: Policy, world: Task) -> "Viewer":
+    def of(policy: Policy, world: Task) -> Viewer:
         if missing := unseen_terms(policy, world):
             raise InputError(f"The policy observes {', '.join(missing)}, which {world.spec.task_id} does not give.")
         sizes = world.observation_layout
@@ -81,7 +81,7 @@ def onnx_actor(path: pathlib.Path, world: Task) -> Actor:
     try:
         import onnxruntime
     except ImportError:
-        raise InputError("An ONNX controller needs onnxruntime: pip install 'rss-jax[onnx]'.") from None
+        raise InputError("An ONNX controller needs onnxruntime: pip install onnxruntime.") from None
     try:
         session = onnxruntime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors share no narrower base

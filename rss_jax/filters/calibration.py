@@ -30,7 +30,7 @@ class Plan:
     episodes: int  # in each trial
 
     @staticmethod
-    def of(risk: float, confidence: float, episodes: int | None = None) -> "Plan":
+    def of(risk: float, confidence: float, episodes: int | None = None) -> Plan:
         """By default, enough episodes that about 30 would fail at this risk, and at most 10,000."""
         episodes = episodes or min(math.ceil(_EXPECTED_FAILURES / risk), _DEFAULT_BUDGET)
         if episodes < (needed := math.ceil(math.log1p(-confidence) / math.log1p(-risk))):

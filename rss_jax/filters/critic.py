@@ -41,7 +41,7 @@ class Critic(struct.PyTreeNode):
     weights: Any
 
     @staticmethod
-    def new(fallback: Viewer, key: Array) -> "Critic":
+    def new(fallback: Viewer, key: Array) -> Critic:
         networks = fallback.policy.info.networks
         normalizer = Normalizer.identity(networks.actor_inputs)
         layers = _NETWORK.init(key, jnp.zeros(networks.actor_inputs + networks.actions))["params"]

@@ -43,7 +43,7 @@ class Design:
     critic: Critic | None = None
     attackers: tuple[Policy, ...] = ()  # those that it expects
 
-    def learnt(self, force: float, seed: int = 0, say: Say = lambda _: None) -> "Design":
+    def learnt(self, force: float, seed: int = 0, say: Say = lambda _: None) -> Design:
         """With its attackers trained and its critic fitted. `force` is that of the attack which it will meet."""
         s, batch = self.settings, Batch(self.world)
         if s.expected_force is not None:

@@ -44,7 +44,7 @@ class Model(struct.PyTreeNode):
     @staticmethod
     def of(
         task: Task, margins: Margins | None = None, attackers: Attackers | None = None, force: float | None = None
-    ) -> "Model":
+    ) -> Model:
         """`margins` are those of the fallback's task, if it is another. `force` is by default `force_max`."""
         force = task.system.force_max if force is None else force
         return Model(_batch(task, margins or task.spec.margin_fn), attackers, jnp.float32(force))

@@ -42,7 +42,7 @@ class ShieldSettings:
             raise InputError(f"horizon ({self.horizon}) must exceed twice the delay, or the fallback never acts.")
 
     @staticmethod
-    def of(kind: str, values: Mapping[str, Any]) -> "ShieldSettings":
+    def of(kind: str, values: Mapping[str, Any]) -> ShieldSettings:
         if kind not in KINDS:
             raise unknown("kind of shield", kind, KINDS)
         for name in values:

@@ -41,7 +41,7 @@ class Scripts(NamedTuple):
         each = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(worlds.episode), *x.shape[1:])), self)
         return jax.vmap(one)(each, worlds.state.steps, worlds.episode)
 
-    def take(self, indices: np.ndarray) -> "Scripts":
+    def take(self, indices: np.ndarray) -> Scripts:
         return Scripts._make(np.asarray(x)[indices] for x in self)
 
 
@@ -93,7 +93,7 @@ class Attackers(NamedTuple):
     policies: Policy  # every leaf has a leading axis of attackers
 
     @staticmethod
-    def of(*policies: Policy) -> "Attackers":
+    def of(*policies: Policy) -> Attackers:
         return Attackers(jax.tree.map(lambda *leaves: jnp.stack(leaves), *policies))
 
     @property

@@ -43,7 +43,7 @@ class Controller(NamedTuple):
     statistics: Callable[[Any], dict[str, Array]] = _no_statistics
 
     @staticmethod
-    def of(given: "AnyController", task: Task) -> "Controller":
+    def of(given: AnyController, task: Task) -> Controller:
         if isinstance(given, Policy):
             given.check_fits(task)
         own = given if isinstance(given, Controller) else Controller(Partial(_from_observation, as_tree(given)))

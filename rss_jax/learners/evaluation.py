@@ -49,7 +49,7 @@ class Scorer:
         self._start, self._go_on = jax.jit(self._pure_start), jax.jit(self._pure_go_on)
         self._advance = jax.jit(self._pure_advance)
 
-    def of(self, controller: AnyController) -> "Scorer":
+    def of(self, controller: AnyController) -> Scorer:
         """For another controller. One that differs only in its numbers needs no new compilation."""
         other = copy.copy(self)
         other._controller = Controller.of(controller, self.env.task)

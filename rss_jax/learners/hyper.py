@@ -31,7 +31,7 @@ class Hyper(NamedTuple):
     min_alpha: Array
 
     @staticmethod
-    def at(settings: Settings, progress: float, frozen_statistics: bool = False, force: float = 0.0) -> "Hyper":
+    def at(settings: Settings, progress: float, frozen_statistics: bool = False, force: float = 0.0) -> Hyper:
         values = vars(settings) | {
             "progress": progress,
             "lr_factor": 1 + progress * (settings.final_lr_factor - 1),

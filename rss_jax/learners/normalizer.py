@@ -16,7 +16,7 @@ class Normalizer(NamedTuple):
     seen: Array  # samples so far
 
     @staticmethod
-    def identity(features: int) -> "Normalizer":
+    def identity(features: int) -> Normalizer:
         return Normalizer(jnp.zeros(features), jnp.ones(features), jnp.float32(0))
 
     def __call__(self, x: Array) -> Array:
@@ -24,7 +24,7 @@ class Normalizer(NamedTuple):
         n = x.shape[-1]
         return jnp.clip((x - self.mean[:n]) * (1 / jnp.maximum(jnp.sqrt(self.variance[:n]), MIN_STD)), -CLIP, CLIP)
 
-    def updated(self, samples: Array, enabled: Array | bool = True) -> "Normalizer":
+    def updated(self, samples: Array, enabled: Array | bool = True) -> Normalizer:
         """Merges samples [n, features] by Chan's formula. It skips rows that are huge or not finite."""
         usable = enabled & (jnp.abs(samples) < _LARGEST_SAMPLE).all(1, keepdims=True)
         added = usable.sum(dtype=jnp.float32)

@@ -27,7 +27,7 @@ class Player(NamedTuple):
     optimizer: optax.OptState
     learning_rate: Array
 
-    def stepped(self, gradient: Weights, hyper: Hyper, allowed: Array | bool = True) -> "Player":
+    def stepped(self, gradient: Weights, hyper: Hyper, allowed: Array | bool = True) -> Player:
         """One step of Adam, unless it is not allowed or the gradient is not finite."""
         # Each network has its own limit, so that a critic's large error does not shrink the actor's step.
         clip = optax.clip_by_global_norm(hyper.max_grad_norm)
@@ -52,7 +52,7 @@ class TrainState(NamedTuple):
     worlds: Worlds
     key: Array  # uint32[2]
     attacker: Player | None = None
-    league: "League | None" = None
+    league: League | None = None
     extra: Any = None  # the family's own
 
 

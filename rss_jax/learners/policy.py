@@ -68,7 +68,7 @@ class Policy:
         """PPO's critic, on raw features."""
         return self.info.networks.value(self.weights, self.normalizer(features))
 
-    def with_statistics_of(self, features: Array, enabled: Array) -> "Policy":
+    def with_statistics_of(self, features: Array, enabled: Array) -> Policy:
         """After the normaliser has seen raw features [steps, worlds, size]."""
         samples = features[::_STATISTICS_STRIDE].reshape(-1, features.shape[-1])
         return dataclasses.replace(self, normalizer=self.normalizer.updated(samples, enabled > 0))
@@ -83,7 +83,7 @@ class Policy:
         storage.write_arrays(path, "policy", {"info": dataclasses.asdict(self.info)}, self)
 
     @staticmethod
-    def load(path: pathlib.Path) -> "Policy":
+    def load(path: pathlib.Path) -> Policy:
         header, arrays = storage.read_arrays(path, "policy")
         try:
             info = msgspec.convert(header.get("info"), PolicyInfo)

@@ -26,11 +26,11 @@ class Replay(NamedTuple):
     filled: Array  # int32
 
     @staticmethod
-    def empty(row: Any, capacity: int) -> "Replay":
+    def empty(row: Any, capacity: int) -> Replay:
         rows = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), row)
         return Replay(rows, jnp.int32(0), jnp.int32(0))
 
-    def with_rows(self, new: Experience) -> "Replay":
+    def with_rows(self, new: Experience) -> Replay:
         """The oldest rows give way. There must be no more new ones than the ring holds."""
         count, capacity = len(new.terminal), len(self.rows.terminal)
         places = (self.cursor + jnp.arange(count)) % capacity

@@ -50,7 +50,7 @@ class Rollout(NamedTuple):
         timeout = self.outcome.timeout.reshape(self.outcome.timeout.shape + (1,) * (now.ndim - 2))
         return jnp.where(timeout, f(self.timed_out)[self.window], jnp.concatenate([now[1:], f(self.last)]))
 
-    def part(self, worlds: int, features: int) -> "Rollout":
+    def part(self, worlds: int, features: int) -> Rollout:
         """The first worlds, with only their trailing features, and no choices."""
         cut = jax.tree.map(lambda x: x[:, :worlds], self._replace(choices=None, window=None))  # type: ignore[arg-type]
         trailing = {name: getattr(cut, name)[..., -features:] for name in ("features", "last", "timed_out")}
@@ -121,7 +121,7 @@ class Guarded(NamedTuple):
     intervened: Array
 
     @staticmethod
-    def new(guard: Guard, observation: Array) -> "Guarded":
+    def new(guard: Guard, observation: Array) -> Guarded:
         return Guarded(guard.start(observation), jnp.zeros(len(observation), bool))
 
 

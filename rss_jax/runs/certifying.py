@@ -36,7 +36,7 @@ class Calibration:
     @staticmethod
     def of(
         design: Design, env: TensorEnv, plan: Plan, attack: AttackKind, force: float, say: Say, **red_team: Any
-    ) -> "Calibration":
+    ) -> Calibration:
         scorer = Scorer(design.closed_loop(0.0), env)
 
         def trial(played: Attack | None, threshold: float, stream: int, limit: int) -> int:

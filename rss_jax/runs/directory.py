@@ -29,7 +29,7 @@ class RunDirectory:
     checkpoint_folder = property(lambda self: self.path / "checkpoints")
 
     @staticmethod
-    def find(run: str | pathlib.Path) -> "RunDirectory":
+    def find(run: str | pathlib.Path) -> RunDirectory:
         """A run directory, or else the shipped policy of that name."""
         path, shipped = pathlib.Path(run).expanduser(), [folder.name for folder in SHIPPED.glob("*")]
         if RunDirectory(path).config.is_file():
@@ -41,7 +41,7 @@ class RunDirectory:
         raise unknown("run or shipped policy", str(run), [*shipped, *map(str, path.parent.glob("*/"))])
 
     @staticmethod
-    def numbered(name: str) -> "RunDirectory":
+    def numbered(name: str) -> RunDirectory:
         """A new directory under runs/. Making it is the test, so two processes never take the same."""
         for number in itertools.count(1):
             path = pathlib.Path("runs", f"{name}_{number}")

@@ -23,7 +23,7 @@ class Nominal(NamedTuple):
     file: pathlib.Path | None  # that holds its weights
 
     @staticmethod
-    def named(name: str) -> "Nominal":
+    def named(name: str) -> Nominal:
         path = pathlib.Path(name).expanduser()
         if path.suffix == ".onnx":
             return Nominal(name, None, path)

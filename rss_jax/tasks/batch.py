@@ -55,11 +55,12 @@ class Batch:
     def __init__(self, task: Task, backend: str = "auto") -> None:
         self.task, self.backend, self.tally = task, resolve_backend(backend), Tally(task)
         self.horizon, self._long_share = task.episode_steps, 0.0
-        self._map: Any = {"lanes": lane_map, "xla": jax.vmap}.get(backend, fastest_map)
+        maps: dict[str, Callable[..., Any]] = {"lanes": lane_map, "xla": jax.vmap}
+        self._map = maps.get(backend, fastest_map)
         self._reset = self._map(self._start, (0, None))
         self._step = self._judged_step() if backend == "mujoco" else self._map(self._whole_step, (0, 0, 0, 0, 0, None))
 
-    def shortened(self, horizon: int | None, long_share: float = 0.0) -> "Batch":
+    def shortened(self, horizon: int | None, long_share: float = 0.0) -> Batch:
         """The same kernels, with a time limit of at most this many steps in all but `long_share` of the worlds."""
         other = copy.copy(self)
         other.horizon, other._long_share = min(horizon or self.horizon, self.horizon), long_share

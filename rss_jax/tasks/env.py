@@ -43,7 +43,7 @@ class TensorEnv:
         self._recent, self._totals = self.batch.tally.zeros(self.num_envs), np.asarray(self.batch.tally.zeros(), float)
         self._reset, self._step = jax.jit(self._pure_reset), jax.jit(self._pure_step)
 
-    def resized(self, num_envs: int) -> "TensorEnv":
+    def resized(self, num_envs: int) -> TensorEnv:
         """A new environment of another size, which shares this one's compiled kernels."""
         other = TensorEnv(self.task, num_envs, self.batch.backend, self.seed, self.adversary)
         other.batch = self.batch

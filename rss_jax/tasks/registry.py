@@ -38,17 +38,17 @@ class TaskSpec:
     """
 
     task_id: str
-    cfg_builder: Callable[..., "System"]
-    margin_fn: "Margins"
+    cfg_builder: Callable[..., System]
+    margin_fn: Margins
     description: str = ""
     kwargs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     episode_steps: int = 1000
     end_criterion: EndCriterion = "failure"
     supports_adversary: bool = False
-    reward_fn: Callable[[Any], "Array"] | None = None
+    reward_fn: Callable[[Any], Array] | None = None
     failure_reward: float = 0.0
-    metrics_fn: Callable[["State", Any], Mapping[str, tuple["Array", "Array"]]] | None = None
-    curriculum: Callable[["State", "Array"], "Array"] | None = None
+    metrics_fn: Callable[[State, Any], Mapping[str, tuple[Array, Array]]] | None = None
+    curriculum: Callable[[State, Array], Array] | None = None
     recipe: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
@@ -83,7 +83,7 @@ def spec(task_id: str) -> TaskSpec:
     return _REGISTERED[task_id]
 
 
-def make(task_id: str, /, **overrides: Any) -> "Task":
+def make(task_id: str, /, **overrides: Any) -> Task:
     """The task for one world. Overrides are the system's settings, `episode_steps` and `end_criterion`."""
     task_spec = spec(task_id)
     from rss_jax.tasks.task import Task

@@ -80,16 +80,16 @@ class MujocoSystem(System):
 
     @property
     @abc.abstractmethod
-    def mj_model(self) -> "mujoco.MjModel":
+    def mj_model(self) -> mujoco.MjModel:
         """The model that the engine steps. Keyframe 0 is the standing pose."""
 
     @property
-    def judge_model(self) -> "mujoco.MjModel":
+    def judge_model(self) -> mujoco.MjModel:
         """The model for the `mujoco` back end: the same bodies and geoms, with every part colliding."""
         return self.mj_model
 
     @functools.cached_property
-    def engine(self) -> "Engine":
+    def engine(self) -> Engine:
         from rss_jax.tasks.physics.engine import Engine  # MJX takes a second to import
 
         return Engine(self.mj_model)

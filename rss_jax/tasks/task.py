@@ -67,7 +67,7 @@ class Task:
         return self.system
 
     @property
-    def mj_model(self) -> "mujoco.MjModel":
+    def mj_model(self) -> mujoco.MjModel:
         return self.mujoco_system.mj_model
 
     def require_adversary(self) -> None:

@@ -3,15 +3,15 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
 
 from rss_jax.kernels.lanes.simplify import Key, Node, Scalar
 
-Scalars: TypeAlias = np.ndarray
-Aval: TypeAlias = Any  # anything with a shape and a dtype
+type Scalars = np.ndarray
+type Aval = Any  # anything with a shape and a dtype
 
 _KINDS = {"float32": "f", "int32": "i", "uint32": "u", "bool": "b", "key<fry>": "k"}
 
@@ -63,7 +63,7 @@ def to_words(*arrays: Scalars) -> list[Scalar]:
 def from_words(words: Iterable[Scalar], aval: Aval) -> Scalars:
     """Takes as many words as an array needs."""
     taken = list(itertools.islice(words, len(word_kinds(aval))))
-    return array(list(map(Key, taken[::2], taken[1::2])) if is_key(aval) else taken).reshape(aval.shape)
+    return array(list(map(Key, taken[::2], taken[1::2], strict=True)) if is_key(aval) else taken).reshape(aval.shape)
 
 
 def split_words(words: Iterable[Scalar], avals: Sequence[Aval]) -> list[Scalars]:

@@ -28,18 +28,18 @@ class Target:
 
     @staticmethod
     @functools.cache
-    def host() -> "Target":
+    def host() -> Target:
         features = llvm.get_host_cpu_features()
         width = 16 if features.get("avx512f") else 8 if features.get("avx2") else 4
         return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten(), width)
 
     @staticmethod
-    def cuda() -> "Target":
+    def cuda() -> Target:
         """The driver compiles this PTX for any card since Turing."""
         return Target("nvptx64-nvidia-cuda", "sm_75", "+ptx70", 1)
 
     @staticmethod
-    def default() -> "Target":
+    def default() -> Target:
         return Target.cuda() if on_cuda() else Target.host()
 
     @property

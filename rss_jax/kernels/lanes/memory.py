@@ -3,8 +3,6 @@
 A `Table` is shared by all worlds. A `stack` holds a vector of worlds for each element. `pick` reads either.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Callable, Sequence

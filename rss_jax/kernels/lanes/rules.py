@@ -162,7 +162,7 @@ def _pad(_: str, x: Scalars, filler: Scalars, padding_config: Sequence[tuple[int
 def _slice(
     _: str, x: Scalars, start_indices: Sequence[int], limit_indices: Sequence[int], strides: Sequence[int] | None
 ) -> Scalars:
-    window: Any = (*map(slice, start_indices, limit_indices, strides or [1] * x.ndim), ...)
+    window: Any = (*map(slice, start_indices, limit_indices, strides or [1] * x.ndim, strict=True), ...)
     return x[window]
 
 

@@ -4,15 +4,13 @@ A scalar is a Python constant or a `Node`. Its kind is one of NumPy's letters: f
 Nodes of kind m stand for memory.
 """
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +37,7 @@ class Node:
         self.order = next(Node._counter)
 
 
-Scalar: TypeAlias = Any  # a Node, float, int or bool
+type Scalar = Any  # a Node, float, int or bool
 
 
 def traced(x: Scalar) -> bool:
@@ -124,7 +122,7 @@ def select(kind: str, condition: Scalar, if_true: Scalar, if_false: Scalar) -> S
     if type(condition) is not Node or same(if_true, if_false):
         return if_true if condition else if_false
     if kind == "k":
-        return Key(*map(functools.partial(select, "u", condition), if_true.words, if_false.words))
+        return Key(*map(functools.partial(select, "u", condition), if_true.words, if_false.words, strict=True))
     return node("select", kind, condition, if_true, if_false)
 
 

@@ -25,7 +25,7 @@ class Pose(NamedTuple):
     qvel: Array  # [18]
     action: Array  # [12], the set points in force
 
-    def moved(self, position: Array, yaw: Array) -> "Pose":
+    def moved(self, position: Array, yaw: Array) -> Pose:
         """The same motion at this place on the floor, and with this heading."""
         turn, upright = yaw - heading(self.qpos[3:7]), self.qpos[3:7] / jnp.linalg.norm(self.qpos[3:7])
         qpos = self.qpos.at[:2].set(position).at[3:7].set(turned_quaternion(upright, turn))

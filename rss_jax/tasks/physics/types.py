@@ -16,7 +16,7 @@ class Sim(NamedTuple):
     fault: Array  # bool: the judge saw a forbidden contact or a bad state
 
     @staticmethod
-    def at(qpos: ArrayLike, qvel: ArrayLike) -> "Sim":
+    def at(qpos: ArrayLike, qvel: ArrayLike) -> Sim:
         position, velocity = jnp.asarray(qpos, jnp.float32), jnp.asarray(qvel, jnp.float32)
         return Sim(position, velocity, jnp.zeros_like(velocity), jnp.bool_(False))
 

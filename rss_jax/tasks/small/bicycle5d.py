@@ -73,7 +73,8 @@ class Bicycle(System):
             room = (jnp.linalg.norm(tries[:, None] - obstacles[:, :2], axis=-1) - obstacles[:, 2]).min(1)
             position = tries[jnp.argmax(jnp.minimum(room, _SPAWN_ROOM))]  # the first that has room, or else the best
             heading = jnp.arctan2(*(goal - position)[::-1]) + draws.around_zero(0.5)
-        return World(jnp.array([*position, draws.between(0.0, 0.4), heading, draws.around_zero(0.1)]), obstacles, goal)
+        car = jnp.array([*position, draws.between(0.0, 0.4), heading, draws.around_zero(0.1)])
+        return World(car, jnp.asarray(obstacles), jnp.asarray(goal))
 
 
 def clear_of_obstacles(world: World) -> Array:
