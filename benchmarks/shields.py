@@ -17,7 +17,7 @@ import rss_jax
 from benchmarks import common
 from rss_jax import cli
 from rss_jax.filters.design import Design
-from rss_jax.filters.settings import CRITIC_KINDS, KINDS, ROLLOUT_KINDS
+from rss_jax.filters.settings import CRITIC_KINDS, KINDS
 from rss_jax.learners.evaluation import Scorer
 from rss_jax.runs.shielded import Nominal, new_design
 from rss_jax.tasks.env import TensorEnv
@@ -61,30 +61,27 @@ def main() -> None:
     parser.add_argument("--fallback", default="go2_catch_adv")
     parser.add_argument("--force", type=float, default=50)
     parser.add_argument("--weaker", type=float, nargs="*", default=[40], help="more forces for the same attackers")
-    parser.add_argument("--restarts", type=int, default=3)
-    parser.add_argument(
-        "--steps", type=float, default=2e7, help="for each attacker, where the shield does not simulate"
-    )
-    parser.add_argument("--episodes", type=int, default=1000)
-    parser.add_argument("--judged", type=int, default=1000, help="episodes in C MuJoCo")
+    parser.add_argument("--steps", type=float, help="for each attacker, in place of the red team's own number")
+    parser.add_argument("--episodes", type=int, default=1000, help="under attack")
+    parser.add_argument("--side", type=int, default=1000, help="episodes left alone, in C MuJoCo, and when hostile")
+    parser.add_argument("--tuning", type=int, default=256, help="episodes at each threshold that is tried")
     flags = parser.parse_args()
     cli.keep_compiled_programs()
     print(common.hardware())
-    forces = [*flags.weaker, flags.force]
+    forces, budget = [*flags.weaker, flags.force], {"steps": flags.steps} if flags.steps else {}
     rows = [["shield", "ε", "speed kept", "steps changed", *(f"safe at {f:g} N" for f in forces), "in C", "hostile"]]
     for kind, design in designs(flags.fallback, flags.force, flags.kinds).items():
-        env, judge = TensorEnv(design.world, flags.episodes), TensorEnv(design.world, flags.judged, "mujoco")
+        env, judge = TensorEnv(design.world, flags.episodes), TensorEnv(design.world, flags.side, "mujoco")
         if kind == "none":
             threshold, loop, abused = np.nan, design.nominal, hostile
-            team = rss_jax.RedTeam(loop, env, flags.force, flags.restarts, flags.steps)
+            team = rss_jax.RedTeam(loop, env, flags.force, **budget)
         else:
-            threshold = matched_threshold(design, env.resized(256))
+            threshold = matched_threshold(design, env.resized(flags.tuning))
             loop, abused = (
                 dataclasses.replace(design, nominal=f).closed_loop(threshold) for f in (design.nominal, hostile)
             )
-            budget = {} if kind in ROLLOUT_KINDS else {"restarts": flags.restarts, "steps": flags.steps}
             team = design.red_team(threshold, env, flags.force, **budget)
-        scorers = (Scorer(each, env) for each in (design.nominal, loop, abused))
+        scorers = (Scorer(each, env.resized(flags.side)) for each in (design.nominal, loop, abused))
         walker, calm, attacked = (scorer.summary(scorer.play()) for scorer in scorers)
         row = [kind, f"{threshold:.3f}", f"{calm['progress'] / walker['progress']:.3f}"]
         safety = [*map(team.at, forces), team.on(judge), attacked]
