@@ -33,12 +33,14 @@ def hostile(observation: jax.Array) -> jax.Array:
     return jnp.tile(np.float32([1, 1, -1, 1, -1, 1] * 2), (len(observation), 1))
 
 
-def designs(fallback: str, force: float, kinds: list[str]) -> dict[str, Design]:
+def designs(fallback: str, force: float, kinds: list[str], latch: int) -> dict[str, Design]:
     """They share their expected attackers, and those that have a critic share that."""
     fitted = "value" if set(kinds) & set(CRITIC_KINDS) else "gameplay"
     walker, overrides = Nominal.named("go2_walker_flat"), {"friction": 1.0}
-    learnt = new_design(rss_jax.load(fallback), fitted, walker, env_overrides=overrides).learnt(force)
-    return {kind: dataclasses.replace(learnt, kind=kind) for kind in kinds}
+    design = new_design(rss_jax.load(fallback), fitted, walker, env_overrides=overrides)
+    learnt = design if kinds == ["none"] else design.learnt(force)
+    settings = dataclasses.replace(learnt.settings, latch=latch)
+    return {kind: dataclasses.replace(learnt, kind=kind, settings=settings) for kind in kinds}
 
 
 def matched_threshold(design: Design, env: TensorEnv) -> float:
@@ -60,7 +62,8 @@ def main() -> None:
     parser.add_argument("kinds", nargs="*", default=["none", *KINDS])
     parser.add_argument("--fallback", default="go2_catch_adv")
     parser.add_argument("--force", type=float, default=50)
-    parser.add_argument("--weaker", type=float, nargs="*", default=[40], help="more forces for the same attackers")
+    parser.add_argument("--weaker", type=float, nargs="*", default=[30, 35, 40], help="for the same attackers")
+    parser.add_argument("--latch", type=int, default=0, help="of the value shield")
     parser.add_argument("--steps", type=float, help="for each attacker, in place of the red team's own number")
     parser.add_argument("--episodes", type=int, default=1000, help="under attack")
     parser.add_argument("--side", type=int, default=1000, help="episodes left alone, in C MuJoCo, and when hostile")
@@ -70,7 +73,7 @@ def main() -> None:
     print(common.hardware())
     forces, budget = [*flags.weaker, flags.force], {"steps": flags.steps} if flags.steps else {}
     rows = [["shield", "ε", "speed kept", "steps changed", *(f"safe at {f:g} N" for f in forces), "in C", "hostile"]]
-    for kind, design in designs(flags.fallback, flags.force, flags.kinds).items():
+    for kind, design in designs(flags.fallback, flags.force, flags.kinds, flags.latch).items():
         env, judge = TensorEnv(design.world, flags.episodes), TensorEnv(design.world, flags.side, "mujoco")
         if kind == "none":
             threshold, loop, abused = np.nan, design.nominal, hostile

@@ -57,6 +57,7 @@ def test_a_certified_shield_saves_a_hostile_controller_and_is_not_just_the_fallb
     assert result["safe_rate"] > 0.92
     assert result["baselines"]["nominal_alone"]["safe_rate"] == 0
     assert result["fallback_rate"] < result["intervention_rate"] < 0.7
+    assert certificate["intervention_rate"] == pytest.approx(result["intervention_rate"], abs=0.05)
     assert min(result["episode"]["g"]) < 0.5
     assert "One episode" in pathlib.Path("runs/toy_reach_shielded_1/report.html").read_text()
 
@@ -72,8 +73,9 @@ def test_the_fitted_q_is_near_the_lowest_margin_that_follows():
     assert (critic(x, u) - lowest).max() < 0.03  # it errs towards caution, even at the wall
 
 
-def test_the_red_team_attacks_the_whole_shielded_system(capsys):
-    flags = "--shield gameplay --nominal toys:outwards --threshold=-3 --horizon 8 --delay 1 --futures 2"
+@pytest.mark.parametrize("shield", ["gameplay --horizon 8 --delay 1 --futures 2", "rcbf --fit-steps 1"])
+def test_the_red_team_attacks_the_whole_shielded_system(capsys, shield):
+    flags = f"--shield {shield} --nominal toys:outwards --threshold=-3"
     flags += " --attacker-steps 1 --attack fresh --steps 1 --restarts 1 --force 0.15"
     assert scores(capsys, *flags.split())["safe_rate"] < 0.1  # nothing holds against more than the motor has
 

@@ -12,7 +12,7 @@ from rss_jax.filters import presets
 from rss_jax.filters.actors import Viewer
 from rss_jax.filters.critic import AMPLE_MARGIN, Critic, fit_critic
 from rss_jax.filters.imagination import Model
-from rss_jax.filters.settings import CRITIC_KINDS, ROLLOUT_KINDS, ShieldSettings
+from rss_jax.filters.settings import CRITIC_KINDS, ROLLOUT_KINDS, SIMULATING_KINDS, ShieldSettings
 from rss_jax.filters.shield import Actor, Shield
 from rss_jax.filters.turns import taking_turns
 from rss_jax.learners.attacks import Attackers
@@ -27,7 +27,8 @@ from rss_jax.tasks.memory import require_memory
 from rss_jax.tasks.task import Task
 
 _ATTACKERS = 2
-_DEAR_RED_TEAM = {"restarts": _ATTACKERS, "steps": 1e6, "screening": 100}  # a step of such a shield costs hundreds
+_DEAR_RED_TEAM = {"restarts": _ATTACKERS, "steps": 1e6, "screening": 100}  # a step of such a shield costs dozens
+_CHEAPER = 10  # than rcbf is a value shield with the same critic
 
 Say = Callable[[str], None]
 
@@ -100,7 +101,12 @@ class Design:
         require_memory(env.num_envs * copies.get(self.kind, 1), 4 * env.batch.bytes_per_world, "imagined worlds")
 
     def red_team(self, threshold: float, env: TensorEnv, force: float, **options: Any) -> RedTeam:
-        """Against the whole closed loop. Where that is too dear, it starts from the attackers that were expected."""
-        if self.kind in ROLLOUT_KINDS:
-            options = _DEAR_RED_TEAM | {"start_from": self.attackers} | options
+        """Against the whole closed loop. Where that is too dear, it fine-tunes attackers that were cheap to train."""
+        if self.kind in SIMULATING_KINDS:
+            start_from, options = self.attackers, _DEAR_RED_TEAM | options
+            if self.kind in CRITIC_KINDS:  # the critic has met those that it expects, so they know none of its errors
+                cheap = options | {"steps": _CHEAPER * options["steps"]}
+                team = dataclasses.replace(self, kind="value").red_team(threshold, env, force, **cheap)
+                start_from = tuple(each.policy for each in team.attackers)
+            options["start_from"] = start_from
         return RedTeam(self.closed_loop(threshold), env, force, **options)

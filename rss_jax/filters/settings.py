@@ -14,6 +14,7 @@ Short = Annotated[int, msgspec.Meta(ge=1, le=4096)]
 
 KINDS = get_args(Kind)
 CRITIC_KINDS, ROLLOUT_KINDS = KINDS[:3], KINDS[3:]
+SIMULATING_KINDS = KINDS[2:]
 _USERS = {
     "kappa": ("qcbf", "rcbf"),
     **dict.fromkeys(("hysteresis", "latch"), ("value",)),

@@ -52,6 +52,7 @@ class Certificate(msgspec.Struct):
     episodes: int
     failures: int
     upper_bound: float  # from that one test alone
+    intervention_rate: float  # in that test. Near 1, the bound is only the fallback's
     conditions: Conditions
     sha256: dict[str, str]
 
@@ -62,6 +63,7 @@ class Certificate(msgspec.Struct):
         return (
             f"With {100 * self.confidence:g}% confidence, the {self.shield} shield at threshold {self.threshold:.4g} "
             f"fails at most {self.risk:g} of episodes: {self.failures} of {self.episodes:,} failed.\n"
+            f"It changed the action on {self.intervention_rate:.1%} of steps.\n"
             f"That holds for {c.nominal} on {c.task}{overrides}, for {c.horizon} steps on {c.backend}, with {attack}."
         )
 

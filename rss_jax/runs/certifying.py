@@ -32,16 +32,19 @@ class Calibration:
     attack: Attack | None
     force: float
     shown: Tested | None
+    intervention_rates: dict[float, float]  # by threshold, in its latest trial
 
     @staticmethod
     def of(
         design: Design, env: TensorEnv, plan: Plan, attack: AttackKind, force: float, say: Say, **red_team: Any
     ) -> Calibration:
-        scorer = Scorer(design.closed_loop(0.0), env)
+        scorer, rates = Scorer(design.closed_loop(0.0), env), {}
 
         def trial(played: Attack | None, threshold: float, stream: int, limit: int) -> int:
             say(f"threshold {threshold:.4g}: playing {plan.episodes:,} episodes")
-            return scorer.of(design.closed_loop(threshold)).play(played, force, "policy", stream, limit).failures
+            episodes = scorer.of(design.closed_loop(threshold)).play(played, force, "policy", stream, limit)
+            rates[threshold] = scorer.summary(episodes).get("intervention_rate", 0.0)
+            return episodes.failures
 
         name, played = str(attack), fixed_attack(design.world, attack)
         if attack == "fresh":  # attackers need a threshold to train against, and the threshold depends on them
@@ -51,7 +54,7 @@ class Calibration:
             name, played = design.red_team(first, env.resized(1000), force, say=say, **red_team).worst_attack()
             name += f", the worst that the red team found at threshold {first:.4g}"
         shown = calibrate(functools.partial(trial, played), plan, *design.thresholds)
-        return Calibration(design, env, plan, name, played, force, shown)
+        return Calibration(design, env, plan, name, played, force, shown, rates)
 
     def save(self, directory: RunDirectory, run: Run, nominal: Nominal) -> Certificate:
         """The certificate is written last, so a folder that has one is whole."""
@@ -85,7 +88,7 @@ class Calibration:
         )  # fmt: skip
         certificate = Certificate(
             FORMAT_VERSION, design.kind, threshold, plan.risk, plan.confidence, plan.episodes, failures,
-            upper_bound(failures, plan.episodes, plan.confidence), conditions,
+            upper_bound(failures, plan.episodes, plan.confidence), self.intervention_rates[threshold], conditions,
             {name: sha256(directory.path / name) for name in ("shield.npz", *paths, *policies)},
         )  # fmt: skip
         storage.write_text(directory.certificate, json.dumps(msgspec.to_builtins(certificate), indent=2) + "\n")

@@ -9,7 +9,7 @@ import numpy as np
 
 from rss_jax.errors import InputError, unknown
 from rss_jax.filters.design import Design, Say
-from rss_jax.filters.settings import KINDS, ROLLOUT_KINDS
+from rss_jax.filters.settings import KINDS, SIMULATING_KINDS
 from rss_jax.learners.attacks import Attack
 from rss_jax.learners.controller import AnyController, Controller
 from rss_jax.learners.evaluation import Scorer, Scores
@@ -56,7 +56,7 @@ def score_shield(
     scores = conditions(env, attack) | {"shield": design.kind, "threshold": threshold, "force": force}
     if attack == "fresh":
         team = design.red_team(threshold, env, force, say=say, **red_team)
-        scores |= team.headline() if design.kind in ROLLOUT_KINDS else team.report()
+        scores |= team.headline() if design.kind in SIMULATING_KINDS else team.report()
         played: Attack | None = team.worst_attack()[1]
     else:
         played, results = fixed_attack(design.world, attack), {}
