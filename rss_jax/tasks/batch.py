@@ -37,12 +37,12 @@ class Transition(NamedTuple):
 
 
 def resolve_backend(backend: str) -> str:
-    has_lanes = jax.default_backend() == "cpu" or on_cuda()
+    on_cpu = jax.default_backend() == "cpu"
     if backend not in get_args(Backend):
         raise unknown("back end", backend, get_args(Backend))
-    if backend == "lanes" and not has_lanes:
+    if backend == "lanes" and not (on_cpu or on_cuda()):
         raise InputError("The lanes back end runs on a CPU or with CUDA. Use the xla back end.")
-    return backend if backend != "auto" else "lanes" if has_lanes else "xla"
+    return backend if backend != "auto" else "lanes" if on_cpu else "xla"
 
 
 def fastest_map(f: Callable[..., Any], in_axes: Any = 0) -> Callable[..., Any]:
