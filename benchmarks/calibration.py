@@ -16,7 +16,7 @@ from rss_jax.filters.settings import ShieldSettings
 from rss_jax.learners.attacks import random_script
 from rss_jax.learners.evaluation import Scorer
 
-_CALIBRATIONS, _TRUTH_EPISODES, _PLAN = 200, 50_000, Plan.of(risk=0.05, confidence=0.9)
+_CALIBRATIONS, _TRUTH_EPISODES, _PLAN = 200, 20_000, Plan.of(risk=0.05, confidence=0.9)
 
 
 def topple(observation: jax.Array) -> jax.Array:

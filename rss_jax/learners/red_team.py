@@ -84,7 +84,7 @@ class RedTeam:
     def _score(self, scorer: Scorer, force: float) -> Scores:
         played = {
             kind: {"worst_attack": name, **scorer.summary(scorer.play(attack, force))}
-            for kind, (name, attack) in self._finalists(force).items()
+            for kind, (name, attack) in self._finalists(float(force)).items()  # the cache tells 50 from 50.0
         }
         worst = min(played.values(), key=lambda scores: scores["safe_rate"])
         return {"force": force, **worst, **{f"{kind}_safe_rate": played[kind]["safe_rate"] for kind in played}}
